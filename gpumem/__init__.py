@@ -1,0 +1,53 @@
+"""Watch GPU memory live in Jupyter, and get a report in place of an out-of-memory traceback."""
+
+from gpumem_widget.api.functions import (
+    cells,
+    dashboard,
+    explain,
+    fit,
+    free,
+    holders,
+    last_oom,
+    leaks,
+    ledger,
+    save,
+    trace,
+    watch,
+    whatif,
+)
+from gpumem_widget.api.results import Report
+from gpumem_widget.model.errors import GpumemError
+
+__all__ = [
+    "GpumemError",
+    "Report",
+    "cells",
+    "dashboard",
+    "explain",
+    "fit",
+    "free",
+    "holders",
+    "last_oom",
+    "leaks",
+    "ledger",
+    "load_ipython_extension",
+    "save",
+    "trace",
+    "unload_ipython_extension",
+    "watch",
+    "whatif",
+]
+
+
+def load_ipython_extension(ipython: object) -> None:
+    """Called by `%load_ext gpumem`."""
+    from gpumem_widget.notebook.extension import load
+
+    load(ipython)
+
+
+def unload_ipython_extension(ipython: object) -> None:
+    """Called by `%unload_ext gpumem`."""
+    from gpumem_widget.notebook.extension import unload
+
+    unload(ipython)

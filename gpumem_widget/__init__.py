@@ -1,0 +1,1 @@
+"""The inside of gpumem. Private: import `gpumem` instead."""

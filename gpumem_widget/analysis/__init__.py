@@ -1,0 +1,1 @@
+"""Pure functions over the model: no torch, clock, file or printing."""

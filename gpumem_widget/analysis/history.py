@@ -1,0 +1,113 @@
+"""Samples over time, in bounded memory. Thinning keeps each stretch's lows, highs and peak."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterable, Sequence
+
+from gpumem_widget.model.ledger import Counters, Ledger
+from gpumem_widget.model.timeline import Sample, Span
+
+_RECENT = 1200
+_OLDER = 3000
+
+
+def to_sample(ledger: Ledger, counters: Counters, host: int | None) -> Sample:
+    """Return a reading's figures, in the order of FIGURES."""
+    return (
+        ledger.allocated,
+        ledger.cached_free,
+        ledger.context,
+        ledger.other_processes,
+        ledger.unattributed,
+        ledger.free,
+        ledger.stranded,
+        ledger.largest_allocatable,
+        counters.requested,
+        counters.retries,
+        host,
+    )
+
+
+def pressure(sample: Sample) -> int:
+    """Return the bytes in use that no release of the cache would give back."""
+    return (sample[0] or 0) + (sample[2] or 0) + (sample[3] or 0) + (sample[4] or 0)
+
+
+def _extreme(choose: Callable[[Iterable[int]], int], samples: Sequence[Sample]) -> Sample:
+    columns = list(zip(*samples))
+    try:
+        return tuple(map(choose, columns))
+    except TypeError:  # some figure is unknown
+        known = [[value for value in column if value is not None] for column in columns]
+        return tuple(choose(values) if values else None for values in known)
+
+
+def merge(spans: Sequence[Span]) -> Span:
+    """Return one span for several that follow each other."""
+    if len(spans) == 1:
+        return spans[0]
+    return Span(
+        spans[0].start,
+        spans[-1].end,
+        _extreme(min, [span.low for span in spans]),
+        _extreme(max, [span.high for span in spans]),
+        max((span.peak for span in spans), key=pressure),
+    )
+
+
+def between(spans: Sequence[Span], start: float, end: float) -> Sequence[Span]:
+    """Return the spans that lie wholly inside a stretch of time."""
+    first = bisect_left(spans, start, key=lambda span: span.start)
+    return spans[first : bisect_right(spans, end, key=lambda span: span.end)]
+
+
+def peaks(spans: Sequence[Span], limit: int) -> list[Span]:
+    """Return at most `limit` of the spans: the fullest of each run of neighbours, and the last."""
+    if len(spans) <= limit:
+        return list(spans)
+    step = -(-len(spans) // (limit - 1))
+    runs = (spans[i : i + step] for i in range(0, len(spans) - 1, step))
+    chosen = [max(run, key=lambda span: pressure(span.peak)) for run in runs]
+    return chosen if chosen[-1] is spans[-1] else [*chosen, spans[-1]]
+
+
+class History:
+    """One device's samples: the latest as they came, the older ever more coarsely."""
+
+    def __init__(self) -> None:
+        self._older: list[Span] = []
+        self._recent: list[Span] = []
+
+    def add(self, time: float, sample: Sample) -> None:
+        """Add a sample. Of a run of equal ones, only the first and the last are kept."""
+        recent, span = self._recent, Span(time, time, sample, sample, sample)
+        if len(recent) > 1 and recent[-1].peak == recent[-2].peak == sample:
+            recent[-1] = span
+            return
+        recent.append(span)
+        if len(recent) >= _RECENT + 10:
+            self._older.append(merge(recent[:10]))
+            del recent[:10]
+            if len(self._older) > _OLDER:
+                self._thin()
+
+    def _thin(self) -> None:
+        # Join the neighbours that are shortest for their age, so that detail fades evenly.
+        older, now = self._older, self._older[-1].end + 60
+
+        def fineness(index: int) -> float:
+            return (older[index + 1].end - older[index].start) / (now - older[index].start)
+
+        chosen = set(sorted(range(0, len(older) - 1, 2), key=fineness)[: _OLDER // 10])
+        self._older = [
+            merge(older[i : i + 2]) if i in chosen else span
+            for i, span in enumerate(older)
+            if i - 1 not in chosen
+        ]
+
+    def spans(self) -> list[Span]:
+        """Return the whole history, oldest first."""
+        return self._older + self._recent
+
+    def since(self, time: float) -> list[Span]:
+        """Return the recent samples that came after a time."""
+        return self._recent[bisect_right(self._recent, time, key=lambda span: span.end) :]

@@ -1,0 +1,115 @@
+"""Joining holders to blocks, so that the rows add up to allocated."""
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+from gpumem_widget.model.activity import Phase
+from gpumem_widget.model.holders import Holder, Holdings, Kind, Role
+from gpumem_widget.model.segments import Block, Line, Segment, line_of
+
+_PLAUSIBLE_WORKSPACES = 2
+"""One for the main thread and one for autograd's."""
+
+
+def step_role(phase: Phase | None) -> Role:
+    """Return what a phase's own unnamed bytes are for."""
+    by_phase = {Phase.LOADING: Role.WEIGHTS, Phase.OPTIMIZER_STEP: Role.OPTIMIZER_STATE}
+    return by_phase.get(phase, Role.ACTIVATIONS) if phase else Role.ACTIVATIONS
+
+
+def settle(
+    holdings: Holdings,
+    allocated: int,
+    segments: Sequence[Segment] | None,
+    workspace_sizes: Collection[int],
+    *,
+    survivors: Collection[int] | None = None,
+    phase: Phase | None = None,
+) -> Holdings:
+    """Add rows for the bytes that no name explains.
+
+    `allocated` is the figure at the failure, and `survivors` the addresses still in use after
+    the failed call had unwound. Whatever went with the call was the call's own.
+    """
+    blocks = {b.address: b for s in segments or () for b in s.blocks if b.in_use}
+    named = {address for holder in holdings.holders for address in holder.addresses}
+    loose = [block for address, block in blocks.items() if address not in named]
+    gone = [b for b in loose if survivors is not None and b.address not in survivors]
+    kept = [b for b in loose if survivors is None or b.address in survivors]
+    spaces = [block for block in kept if block.requested in workspace_sizes]
+    if holdings.opaque_graph or not holdings.complete:
+        # Tensors that the search could not see may happen to have a workspace's size.
+        spaces = spaces[:_PLAUSIBLE_WORKSPACES]
+    taken = {block.address for block in spaces}
+    rest = [block for block in kept if block.address not in taken]
+
+    seen = (
+        sum(b.size for b in blocks.values()) if segments is not None else _total(holdings.holders)
+    )
+    missing = max(0, allocated - seen)
+    vanished = missing if segments is not None and survivors is not None else 0
+    saved = holdings.complete and holdings.opaque_graph and phase is not None
+    rows = [
+        *(_with_line(holder, blocks) for holder in holdings.holders),
+        _row("released by the failed call", Kind.TEMPORARY, step_role(phase), gone, vanished),
+        _row("cuBLAS workspaces", Kind.WORKSPACES, Role.WORKSPACES, spaces, 0),
+        _row(
+            "no Python owner" if holdings.complete else "not reached in time",
+            Kind.UNOWNED,
+            step_role(phase) if saved else Role.OTHER,
+            rest,
+            missing - vanished,
+        ),
+    ]
+    return replace(
+        holdings, holders=tuple(sorted((r for r in rows if r.bytes), key=lambda r: -r.bytes))
+    )
+
+
+def block_names(holders: Sequence[Holder]) -> dict[int, str]:
+    """Return each block's holder, by the block's address."""
+    return {address: holder.name for holder in holders for address in holder.addresses}
+
+
+def condense(holders: Sequence[Holder], limit: int) -> tuple[Holder, ...]:
+    """Return at most `limit` rows with the same sum, and without their addresses."""
+    rows = [replace(holder, addresses=()) for holder in holders[:limit]]
+    if len(holders) > limit:
+        tail = holders[limit - 1 :]
+        rows[-1] = Holder(
+            f"{len(tail):,} smaller holders",
+            _total(tail),
+            Kind.VARIABLE,
+            tensors=sum(holder.tensors for holder in tail),
+            roles=role_totals(tail),
+        )
+    return tuple(rows)
+
+
+def role_totals(holders: Sequence[Holder]) -> dict[Role, int]:
+    """Return the bytes of each role, largest first."""
+    totals = Counter[Role]()
+    for holder in holders:
+        totals.update(holder.roles)
+    return dict(totals.most_common())
+
+
+def _total(holders: Sequence[Holder]) -> int:
+    return sum(holder.bytes for holder in holders)
+
+
+def _row(name: str, kind: Kind, role: Role, blocks: Sequence[Block], extra: int) -> Holder:
+    size = sum(block.size for block in blocks) + extra
+    addresses = tuple(block.address for block in blocks)
+    row = Holder(name, size, kind, tensors=len(blocks), roles={role: size}, addresses=addresses)
+    return _with_line(row, {block.address: block for block in blocks})
+
+
+def _with_line(holder: Holder, blocks: dict[int, Block]) -> Holder:
+    """Give the holder the line that allocated most of it, if stacks were recorded."""
+    traced = [b for address in holder.addresses if (b := blocks.get(address)) and b.stack]
+    lines = Counter[Line | None]()
+    for block in sorted(traced, key=lambda b: -b.size)[:200]:
+        lines[line_of(block.stack)] += block.size
+    return replace(holder, line=lines.most_common(1)[0][0]) if lines else holder

@@ -1,0 +1,103 @@
+"""Each holder's bytes, sorted into waste and need."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from gpumem_widget.model.activity import Activity, Phase
+from gpumem_widget.model.holders import STATE_ROLES, Form, Holder, Holdings, Kind, Role, Use
+from gpumem_widget.model.report import Cause
+
+_BY_KIND = {
+    Kind.TRACEBACK: Cause.STALE_TRACEBACK,
+    Kind.OUTPUT: Cause.OUTPUT_HISTORY,
+    Kind.GARBAGE: Cause.GARBAGE,
+    Kind.WORKSPACES: Cause.WORKSPACES,
+}
+_BY_ROLE = {
+    Role.WEIGHTS: Cause.WEIGHTS,
+    Role.GRADIENTS: Cause.GRADIENTS,
+    Role.OPTIMIZER_STATE: Cause.OPTIMIZER_STATE,
+}
+_PASSES_IN_ONE_STEP = 3
+"""A siamese, triplet or adversarial step runs its model up to this many times."""
+_LISTS = (Form.TENSOR_LIST, Form.CONTAINER)
+
+
+@dataclass(frozen=True)
+class Share:
+    """The bytes of one holder that count toward one cause."""
+
+    holder: Holder
+    bytes: int
+
+
+def sort_holders(holdings: Holdings, activity: Activity) -> dict[Cause, list[Share]]:
+    """Return each cause's shares, largest first. Bytes that nothing explains are `card_full`."""
+    totals: dict[Cause, dict[int, int]] = defaultdict(lambda: defaultdict(int))
+    for position, holder in enumerate(holdings.holders):
+        for cause, size in _split(holder, activity):
+            if size > 0:
+                totals[cause][position] += size
+    return {
+        cause: sorted(
+            (Share(holdings.holders[position], size) for position, size in sizes.items()),
+            key=lambda share: -share.bytes,
+        )
+        for cause, sizes in totals.items()
+    }
+
+
+def _split(holder: Holder, activity: Activity) -> Iterator[tuple[Cause, int]]:
+    if holder.kind in _BY_KIND:
+        yield _BY_KIND[holder.kind], holder.bytes
+        return
+    state = holder.role_bytes(*STATE_ROLES)
+    unnamed = holder.kind in (Kind.TEMPORARY, Kind.UNOWNED)
+    waste = None if unnamed else _unneeded_state(holder, activity)
+    if waste is not None:
+        yield waste, state
+    else:
+        yield from ((cause, holder.roles.get(role, 0)) for role, cause in _BY_ROLE.items())
+    rest = holder.bytes - state
+    if unnamed:
+        yield Cause.CARD_FULL if Role.OTHER in holder.roles else Cause.ACTIVATIONS, rest
+    elif holder.kind is Kind.THREAD:
+        # The failure may be in a worker that this thread is waiting for.
+        yield Cause.VARIABLE, min(rest, holder.role_bytes(Role.OTHER))
+        yield Cause.ACTIVATIONS, rest - holder.role_bytes(Role.OTHER)
+    elif holder.graph > rest // 2 or (holder.graph and _is_this_step(holder, activity)):
+        yield Cause.ACTIVATIONS if _is_this_step(holder, activity) else Cause.KEPT_GRAPH, rest
+    else:
+        needed = min(rest, holder.in_step)
+        yield Cause.ACTIVATIONS, needed
+        yield Cause.VARIABLE, rest - needed
+
+
+def _unneeded_state(holder: Holder, activity: Activity) -> Cause | None:
+    """Return why a model's or optimizer's state is waste, or None if the step needs it."""
+    if holder.use is Use.RUNNING or holder.kind is Kind.THREAD or holder.in_step == holder.bytes:
+        return None
+    has_weights = Role.WEIGHTS in holder.roles
+    if activity.phase is Phase.LOADING and has_weights:
+        names = {holder.name, holder.root, *holder.shared_with}
+        building = activity.facts.text("transformers.class")
+        same_class = building in (holder.type_name, activity.facts.text("peft.base_class"))
+        replaced = bool(names & set(activity.rebinds)) or (bool(building) and same_class)
+        if replaced and holder.form is not Form.OPTIMIZER:
+            return Cause.DUPLICATE_MODEL
+        # Parts that the same cell or function has just built belong to what it is building.
+        return None if holder.root in activity.fresh or holder.kind is Kind.CALL else Cause.VARIABLE
+    orphaned = holder.form is Form.OPTIMIZER and has_weights
+    return Cause.VARIABLE if orphaned or holder.use is Use.IDLE else None
+
+
+def _is_this_step(holder: Holder, activity: Activity) -> bool:
+    """Whether the graph that a holder keeps belongs to the step that failed."""
+    if 2 * holder.in_step > holder.graph:
+        # What the failing line both takes and assigns, such as a recurrent state, carries over.
+        carried = holder.root in activity.rebinds and holder.passes > _PASSES_IN_ONE_STEP
+        return not carried
+    few = holder.passes <= _PASSES_IN_ONE_STEP and holder.form not in _LISTS
+    just_made = holder.root in activity.fresh and holder.root not in activity.rebinds
+    return few and just_made and activity.phase is not Phase.EVALUATION

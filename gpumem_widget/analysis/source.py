@@ -1,0 +1,73 @@
+"""What the source around a failing line says about the names in it."""
+
+import ast
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+_SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef)
+
+
+@dataclass(frozen=True)
+class Names:
+    """How one failing statement, and the cell or function around it, use names."""
+
+    rebinds: frozenset[str] = frozenset()
+    operands: tuple[str, ...] = ()
+    """Names that the statement passes whole, in the order written."""
+    fresh: frozenset[str] = frozenset()
+    mentioned: frozenset[str] = frozenset()
+
+
+def parse(source: str) -> ast.Module | None:
+    """Return the source's tree, or None if it is not Python."""
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return ast.parse(source)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return None
+
+
+def statements_at(tree: ast.AST, line: int) -> list[ast.stmt]:
+    """Return the statements that contain the line, outermost first."""
+    return [
+        node
+        for node in ast.walk(tree)
+        if isinstance(node, ast.stmt) and node.lineno <= line <= (node.end_lineno or 0)
+    ]
+
+
+def targets(statement: ast.AST) -> Iterator[str]:
+    """Yield what the code assigns to, as it is written."""
+    for node in ast.walk(statement):
+        if isinstance(node, ast.Name | ast.Attribute | ast.Subscript) and isinstance(
+            node.ctx, ast.Store
+        ):
+            yield ast.unparse(node)
+
+
+def names_at(source: str, line: int) -> Names:
+    """Return how names are used at a line of a cell or file."""
+    tree = parse(source)
+    chain = statements_at(tree, line) if tree else []
+    if tree is None or not chain:
+        return Names()
+    scope = next((s for s in reversed(chain) if isinstance(s, _SCOPES)), tree)
+    # Of a compound statement, only the header was running.
+    parts = [chain[-1]]
+    if hasattr(chain[-1], "body"):
+        parts = [ast.Expr(n) for n in ast.iter_child_nodes(chain[-1]) if isinstance(n, ast.expr)]
+    nodes = [node for part in parts for node in ast.walk(part)]
+    sliced = {id(node.value) for node in nodes if isinstance(node, ast.Subscript)}
+    loads = [n for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Load)]
+    loads.sort(key=lambda name: (name.lineno, name.col_offset))
+    names = [node for node in ast.walk(scope) if isinstance(node, ast.Name)]
+    return Names(
+        rebinds=frozenset(target for part in parts for target in targets(part)),
+        operands=tuple(dict.fromkeys(n.id for n in loads if id(n) not in sliced)),
+        fresh=frozenset(
+            n.id for n in names if isinstance(n.ctx, ast.Store) and n.lineno < chain[-1].lineno
+        ),
+        mentioned=frozenset(n.id for n in names if isinstance(n.ctx, ast.Load)),
+    )

@@ -1,0 +1,195 @@
+"""The public functions.
+
+The live side is imported on first use, so that explaining a message starts quickly.
+"""
+
+import os
+import pickle
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from gpumem_widget.analysis import replay
+from gpumem_widget.analysis.holdings import block_names
+from gpumem_widget.analysis.report import BLOCK_ROWS
+from gpumem_widget.analysis.segment_map import build_map
+from gpumem_widget.analysis.settings import parse_settings
+from gpumem_widget.api import explaining, results
+from gpumem_widget.formats import recordings, snapshots, sources
+from gpumem_widget.model.errors import GpumemError
+from gpumem_widget.model.segments import Snapshot
+from gpumem_widget.model.units import parse_size
+
+if TYPE_CHECKING:
+    from gpumem_widget.api.monitor import Monitor
+
+PathLike = str | os.PathLike[str]
+
+
+def _monitor() -> "Monitor":
+    from gpumem_widget.api.monitor import current
+
+    return current()
+
+
+def dashboard(source: PathLike | None = None, *, device: object = None) -> Any:
+    """Return the dashboard widget: live, or on a Recording or a folder of them."""
+    from gpumem_widget.api import live, playback
+
+    if source is None:
+        return live.open_dashboard(_monitor(), device)
+    if not isinstance(source, str | os.PathLike):
+        raise GpumemError(
+            f"`dashboard` takes a recording's path, not {type(source).__name__}. For a GPU, pass device=."
+        )
+    return playback.Playback(Path(source), device).widget
+
+
+def ledger(device: object = None) -> results.Ledger:
+    """Return where every byte of a device is now. The default is the device most in use."""
+    devices = _monitor().devices
+    return results.Ledger(devices.inspect(devices.pick(device))[0].ledger)
+
+
+def last_oom() -> results.Report | None:
+    """Return the report of the last failure, or None."""
+    reports = _monitor().reports
+    return results.Report(reports[-1]) if reports else None
+
+
+def holders(device: object = None) -> results.Holders:
+    """Return what keeps a device's memory alive, largest first. `"cpu"` works too."""
+    from gpumem_widget.api.holding import holdings_now
+
+    monitor = _monitor()
+    index = None if str(device) == "cpu" else monitor.devices.pick(device)
+    found, snapshot = holdings_now(monitor, index)
+    names = block_names(found.holders)
+    segment_map = (
+        build_map(snapshot.segments, snapshot.settings, names, BLOCK_ROWS) if snapshot else None
+    )
+    label = "cpu" if index is None else f"cuda:{index}"
+    return results.Holders(
+        results.HoldersData(label, found.holders, found.pools, found.complete, segment_map)
+    )
+
+
+def free(*, dry_run: bool = False) -> results.Release:
+    """Release what no variable of yours holds. This ends `%debug` for the last error."""
+    from gpumem_widget.api import freeing
+
+    return results.Release(freeing.free(_monitor(), dry_run=dry_run))
+
+
+def cells() -> results.Cells:
+    """Return what each cell kept, and its peak."""
+    return results.Cells(tuple(_monitor().cells))
+
+
+def leaks() -> results.Leaks:
+    """Return what keeps growing, within a long cell or across runs of one."""
+    from gpumem_widget.api.leak_watch import LeakWatch
+
+    monitor = _monitor()
+    index = monitor.devices.pick()
+    monitor.read(index)
+    return results.Leaks(
+        results.LeaksData(tuple(LeakWatch(monitor).find()), monitor.spans(index)[-1].peak)
+    )
+
+
+@contextmanager
+def trace() -> Iterator[results.Profile]:
+    """Record allocation stacks in a block. What it gives has the peak and its lines afterwards."""
+    from gpumem_widget.api import tracing
+
+    monitor = _monitor()
+    with tracing.traced(monitor) as traced:
+        yield results.Profile(lambda: tracing.profile_of(monitor, traced), lambda: traced.snapshot)
+
+
+def _live_trace(monitor: "Monitor") -> Snapshot | None:
+    if monitor.allocator.history_on():
+        return monitor.devices.inspect(monitor.devices.pick(), traces=True)[1]
+    return monitor.traced
+
+
+def save(path: PathLike, *, overwrite: bool = False) -> Path:
+    """Write a Recording, or for a name that ends in `.pickle` a snapshot for PyTorch's viewer."""
+    monitor, target = _monitor(), Path(path)
+    index = monitor.devices.pick()
+    with sources.file_errors("write", target):
+        if target.suffix not in (".pickle", ".pkl"):
+            monitor.read_map(index)
+            recording = replace(monitor.recording(), snapshot=_live_trace(monitor))
+            recordings.write_recording(target, recording, overwrite=overwrite)
+            return target
+        finished = None if monitor.allocator.history_on() else monitor.traced
+        raw = snapshots.to_torch(finished) if finished else monitor.allocator.snapshot(traces=True)
+        if raw is None:
+            raise GpumemError(
+                "This allocator backend has no snapshots. Save a recording, with another ending."
+            )
+        with target.open("wb" if overwrite else "xb") as file:
+            pickle.dump({"device_traces": [], **raw}, file)
+    return target
+
+
+@contextmanager
+def watch(record: PathLike | None = None) -> Iterator[None]:
+    """Print a report if a block of a script runs out of memory. `record` is a file or a folder."""
+    from gpumem_widget.api import scripts
+
+    with scripts.watch(None if record is None else Path(record)):
+        yield
+
+
+def explain(source: object) -> results.Report:
+    """Explain an exception, a message (`str`), or a log, snapshot or Recording (`Path`)."""
+    if isinstance(source, BaseException):
+        from gpumem_widget.api import failures
+
+        monitor = _monitor()
+        found = failures.recognise(monitor, source)
+        if found is not None and source.__traceback__ is not None:
+            return results.Report(failures.report_on(monitor, found))
+        source = f"{type(source).__name__}: {failures.error_text(source)}"
+    return results.Report(explaining.explain_source(explaining.load(source, "explain")))
+
+
+def whatif(
+    source: object = None, *, free: int | str | None = None, setting: str | None = None
+) -> results.WhatIf:
+    """Say whether traced work fits in `free` under `setting`. With neither, compare the settings."""
+    room = None if free is None else parse_size(free)
+    settings = None if setting is None else parse_settings(setting)
+    snapshot: Snapshot | None
+    if source is None:
+        snapshot = _live_trace(_monitor())
+    elif isinstance(source, results.Profile):
+        snapshot = source._snapshot()
+    else:
+        path = Path(source) if isinstance(source, str) else source
+        snapshot = explaining.traced_snapshot(explaining.load(path, "whatif"))
+    try:
+        answer = replay.what_if(snapshot or Snapshot(0, ()), room, settings)
+    except snapshots.MALFORMED as error:
+        raise snapshots.damaged(error) from None
+    return results.WhatIf(answer)
+
+
+def fit(
+    step: Callable[[int], object], *, free: int | str | None = None, verify: bool = False
+) -> results.Fit:
+    """Predict the largest `n` for which `step(n)` fits.
+
+    This runs your step up to six times at small sizes, with its side effects, and empties the
+    cache. `verify` runs it once more, at the size found.
+    """
+    from gpumem_widget.api import fitting
+
+    return results.Fit(
+        fitting.fit(_monitor(), step, None if free is None else parse_size(free), verify)
+    )

@@ -1,0 +1,347 @@
+"""What the public functions return: the model's data, with ways to show and export it."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, ClassVar, Generic, TypeVar
+
+from gpumem_widget.analysis.holdings import condense
+from gpumem_widget.analysis.redact import redact as redacted
+from gpumem_widget.analysis.report import HOLDER_ROWS
+from gpumem_widget.formats.codec import encode
+from gpumem_widget.formats.sources import file_errors
+from gpumem_widget.model import holders, ledger, plans, report, segments, timeline
+from gpumem_widget.model.errors import GpumemError
+from gpumem_widget.model.holders import Holder
+from gpumem_widget.views import charts, html, pages, time_pages
+from gpumem_widget.views.document import Figure, Page
+from gpumem_widget.views.markdown import to_markdown
+from gpumem_widget.views.report_page import profile_page, report_page
+from gpumem_widget.views.text import to_text
+
+T = TypeVar("T")
+Item = TypeVar("Item")
+
+_HOLDER_KEYS = (
+    "name",
+    "bytes",
+    "kind",
+    "where",
+    "tensors",
+    "frees",
+    "shared_with",
+    "roles",
+    "viewed",
+    "graph",
+    "line",
+    "since_cell",
+)
+_REPORT_KEYS = (
+    "is_gpu_oom", "cause", "requested", "short_by", "bounds", "moment", "remedies", "contributors",
+    "notes", "still_held", "lines", "phase", "running", "other_failures", "replay",
+)  # fmt: skip
+
+
+def _keys(value: object, names: Sequence[str]) -> dict[str, Any]:
+    return {name: encode(getattr(value, name)) for name in names}
+
+
+def _plotly(figure: Figure) -> Any:
+    from plotly.graph_objects import Figure as PlotlyFigure
+
+    return PlotlyFigure(figure, skip_invalid=True).update_layout(template="none")
+
+
+class Result(Generic[T]):
+    """Shows as text or HTML, and gives the fields of its data as attributes."""
+
+    enhancer: ClassVar[Callable[[Page], str] | None] = None
+    """Set by a notebook: makes the widget that adds a page's charts, and returns the page's mark."""
+
+    def __init__(self, data: T) -> None:
+        self._data = data
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self._data, name)
+
+    def __dir__(self) -> list[str]:
+        return [*super().__dir__(), *(name for name in dir(self._data) if not name.startswith("_"))]
+
+    def _page(self) -> Page:
+        raise NotImplementedError
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the result as plain JSON values."""
+        return dict(encode(self._data))
+
+    def __repr__(self) -> str:
+        return to_text(self._page())
+
+    def _repr_html_(self) -> str:
+        page, enhancer = self._page(), Result.enhancer
+        return html.to_html(page, enhancer(page) if enhancer and page.slots else "")
+
+
+class Rows(Result[T], Generic[T, Item]):
+    """A result that is also a sequence."""
+
+    def _rows(self) -> Sequence[Item]:
+        raise NotImplementedError
+
+    def __len__(self) -> int:
+        return len(self._rows())
+
+    def __iter__(self) -> Iterator[Item]:
+        return iter(self._rows())
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._rows()[index]
+
+
+class Ledger(Result[ledger.Ledger]):
+    """Where every byte of one device is."""
+
+    def _page(self) -> Page:
+        return pages.ledger_page([self._data])
+
+    def figure(self) -> Any:
+        """Return the ledger as a plotly bar."""
+        return _plotly(charts.ledger_chart(self._data))
+
+
+class Report(Result[report.Report]):
+    """One failure, explained."""
+
+    def _page(self) -> Page:
+        return report_page(self._data)
+
+    def __repr__(self) -> str:
+        return to_text(report_page(self._data, plain=True))
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the report as plain JSON values."""
+        data = self._data
+        return {
+            **_keys(data, _REPORT_KEYS),
+            "summary": data.summary,
+            "device": data.ledger.device,
+            "largest_allocatable": data.ledger.largest_allocatable,
+            "ledger": encode(data.ledger),
+            "holders": [_keys(holder, _HOLDER_KEYS) for holder in data.holders],
+            "pools": [_keys(pool, _HOLDER_KEYS) for pool in data.pools],
+            "peak": data.profile and _keys(data.profile, ("peak", "lines")),
+        }
+
+    @property
+    def device(self) -> int | None:
+        """The index of the device that failed."""
+        return self._data.ledger.device
+
+    @property
+    def largest_allocatable(self) -> int | None:
+        """The largest request that would have succeeded."""
+        return self._data.ledger.largest_allocatable
+
+    def to_markdown(self, *, redact: bool = False) -> str:
+        """Return text for a bug report. `redact` leaves out paths, user names, commands and source."""
+        return to_markdown(report_page(redacted(self._data) if redact else self._data, plain=True))
+
+    def save(
+        self, path: str | os.PathLike[str], *, redact: bool = False, overwrite: bool = False
+    ) -> None:
+        """Write one HTML page that works offline. `redact` is as for `to_markdown`."""
+        page = html.standalone(report_page(redacted(self._data) if redact else self._data))
+        with (
+            file_errors("write", path),
+            Path(path).open("w" if overwrite else "x", encoding="utf-8") as file,
+        ):
+            file.write(page)
+
+    def figure(self, chart: str = "ledger") -> Any:
+        """Return a plotly figure: `ledger`, `segments`, `holders` or `timeline`."""
+        data = self._data
+        available = {
+            "ledger": charts.ledger_chart(data.ledger),
+            "segments": charts.map_chart(data.segment_map, hover=True)
+            if data.segment_map
+            else None,
+            "holders": charts.treemap(data.holders) if data.holders else None,
+            "timeline": charts.profile_chart(data.profile) if data.profile else None,
+        }
+        if (found := available.get(chart)) is None:
+            raise GpumemError(
+                f"This report has no {chart!r} chart. It has: {', '.join(k for k, v in available.items() if v)}."
+            )
+        return _plotly(found)
+
+
+@dataclass(frozen=True)
+class HoldersData:
+    """A device's holders, with the map that they link to."""
+
+    device: str
+    holders: tuple[Holder, ...]
+    pools: tuple[Holder, ...]
+    complete: bool
+    segment_map: segments.SegmentMap | None
+
+
+class Holders(Rows[HoldersData, holders.Holder]):
+    """What keeps a device's memory alive, largest first."""
+
+    def _rows(self) -> Sequence[holders.Holder]:
+        return self._data.holders
+
+    def _page(self) -> Page:
+        data = self._data
+        return pages.holders_page(
+            data.device,
+            condense(data.holders, HOLDER_ROWS),
+            data.pools,
+            data.segment_map,
+            data.complete,
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the holders as plain JSON values."""
+        rows = {
+            key: [_keys(h, _HOLDER_KEYS) for h in getattr(self._data, key)]
+            for key in ("holders", "pools")
+        }
+        return {**_keys(self._data, ("device", "complete")), **rows}
+
+    def figure(self, *, by_role: bool = False) -> Any:
+        """Return the holders as a plotly treemap."""
+        return _plotly(charts.treemap(condense(self._data.holders, HOLDER_ROWS), by_role=by_role))
+
+
+class Release(Result[holders.Release]):
+    """What `free` did, or would do."""
+
+    def _page(self) -> Page:
+        return pages.release_page(self._data)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the steps as plain JSON values."""
+        remaining = [_keys(holder, _HOLDER_KEYS) for holder in self._data.remaining]
+        return {**_keys(self._data, ("dry_run", "steps", "allocated")), "remaining": remaining}
+
+
+class Cells(Rows[tuple[timeline.Cell, ...], timeline.Cell]):
+    """What each cell kept, oldest first."""
+
+    def _rows(self) -> Sequence[timeline.Cell]:
+        return self._data
+
+    def _page(self) -> Page:
+        return time_pages.cells_page(self._data)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the cells as plain JSON values."""
+        names = (
+            "number",
+            "source",
+            "device",
+            "start",
+            "end",
+            "kept",
+            "peak",
+            "peak_exact",
+            "context",
+            "failed",
+        )
+        return {"cells": [{**_keys(cell, names), "grew": dict(cell.grew)} for cell in self._data]}
+
+    def figure(self) -> Any:
+        """Return the latest cells as a plotly chart."""
+        return _plotly(charts.cells_chart(self._data[-time_pages.SHOWN_CELLS :]))
+
+
+@dataclass(frozen=True)
+class LeaksData:
+    """Leaks, with the latest sample for the state of the pool."""
+
+    leaks: tuple[timeline.Leak, ...]
+    latest: timeline.Sample | None
+
+
+class Leaks(Rows[LeaksData, timeline.Leak]):
+    """What keeps growing."""
+
+    def _rows(self) -> Sequence[timeline.Leak]:
+        return self._data.leaks
+
+    def _page(self) -> Page:
+        return time_pages.leaks_page(self._data.leaks, self._data.latest)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the leaks, and the pool's figures, as plain JSON values."""
+        latest = dict(zip(timeline.FIGURES, self._data.latest or ()))
+        pool = {
+            key: latest.get(key) for key in ("requested", "allocated", "cached_free", "retries")
+        }
+        return {"leaks": encode(self._data.leaks), "pool": pool}
+
+
+class Profile(Result[report.Profile]):
+    """A traced block's peak and lines. It can be read once the block has ended."""
+
+    def __init__(
+        self, make: Callable[[], report.Profile], snapshot: Callable[[], segments.Snapshot | None]
+    ) -> None:
+        self._make, self._snapshot = make, snapshot
+
+    @cached_property
+    def _data(self) -> report.Profile:  # type: ignore[override]
+        return self._make()
+
+    def _page(self) -> Page:
+        return profile_page(self._data)
+
+    def figure(self) -> Any:
+        """Return memory over the block as a plotly chart."""
+        return _plotly(charts.profile_chart(self._data))
+
+
+class WhatIf(Result[plans.WhatIf]):
+    """Whether a trace fits, under one setting or several."""
+
+    def __getattr__(self, name: str) -> Any:
+        first = name in ("fits", "peak_reserved", "setting")
+        return getattr(self._data.outcomes[0], name) if first else super().__getattr__(name)
+
+    def _page(self) -> Page:
+        return time_pages.whatif_page(self._data)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the first outcome's figures, and all the outcomes, as plain JSON values."""
+        return {
+            **_keys(self._data.outcomes[0], ("fits", "peak_reserved", "setting")),
+            **super().to_dict(),
+        }
+
+    def figure(self) -> Any:
+        """Return the settings side by side as a plotly chart."""
+        return _plotly(charts.whatif_chart(self._data))
+
+
+class Fit(Result[plans.Fit]):
+    """The largest size predicted to fit."""
+
+    def _page(self) -> Page:
+        return time_pages.fit_page(self._data)
+
+    def figure(self) -> Any:
+        """Return memory against n as a plotly chart."""
+        return _plotly(charts.fit_chart(self._data))
+
+
+class Shown(Result[Page]):
+    """A page with no data behind it."""
+
+    def _page(self) -> Page:
+        return self._data

@@ -1,0 +1,136 @@
+"""Opening whatever the user points at: a log, a notebook, a snapshot, a recording or a folder."""
+
+import gzip
+import io
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain
+from pathlib import Path
+from typing import BinaryIO, cast
+
+from gpumem_widget.formats import logs, pasted, pickles, recordings, snapshots
+from gpumem_widget.model.errors import GpumemError
+from gpumem_widget.model.report import Message
+from gpumem_widget.model.segments import Snapshot
+from gpumem_widget.model.timeline import Recording
+from gpumem_widget.model.units import GiB, one_line, size
+
+LARGEST_LOG = 64 * GiB
+LARGEST_NOTEBOOK = GiB
+_HEAD = 4096
+
+
+@dataclass(frozen=True)
+class Source:
+    """What a file turned out to hold. Only one of the three is filled."""
+
+    messages: tuple[Message, ...] = ()
+    snapshots: tuple[Snapshot, ...] = ()
+    recordings: tuple[Recording, ...] = ()
+
+
+@contextmanager
+def file_errors(verb: str, path: object) -> Iterator[None]:
+    """Turn the system's refusal of a file into one line that names it."""
+    try:
+        yield
+    except FileExistsError:
+        raise GpumemError(
+            f"{one_line(str(path))} exists already. Choose another name, or ask to overwrite it."
+        ) from None
+    except (OSError, EOFError, zlib.error) as error:
+        cause = getattr(error, "strerror", None) or str(error)
+        raise GpumemError(f"Cannot {verb} {one_line(str(path))}: {one_line(cause)}.") from None
+
+
+def recording_paths(path: Path) -> list[Path]:
+    """Return the file itself, or the recordings in a folder."""
+    if not path.is_dir():
+        return [path]
+    found = sorted(path.glob(f"*{recordings.SUFFIX}"))
+    if not found:
+        raise GpumemError(
+            f"The folder {one_line(str(path))} has no {recordings.SUFFIX} recordings in it."
+        )
+    return found
+
+
+def open_path(path: Path) -> Source:
+    """Read a file, or a folder of recordings."""
+    opened = []
+    for member in recording_paths(path):
+        with file_errors("read", member), member.open("rb") as file:
+            opened.append(open_stream(file, member.stat().st_size if member.is_file() else None))
+    return (
+        opened[0]
+        if len(opened) == 1
+        else Source(recordings=tuple(r for s in opened for r in s.recordings))
+    )
+
+
+def open_stream(file: BinaryIO, length: int | None = None, *, unpacked: bool = False) -> Source:
+    """Read a file or a pipe, whose kind is told by its first bytes."""
+    head = file.read(_HEAD)
+    if not head.strip() and len(head) < _HEAD:
+        raise GpumemError(
+            "The input is empty. Give an error's text, a log, a snapshot or a recording."
+        )
+    chunks = chain([head], iter(partial(file.read, logs.CHUNK), b""))
+    if pickles.is_pickle(head):
+        if length is None:
+            data = _whole(chunks, pickles.LARGEST_PICKLE, "pickle")
+            file, length = io.BytesIO(data), len(data)
+        file.seek(0)
+        return Source(snapshots=tuple(snapshots.read_snapshots(pickles.load_plain(file, length))))
+    if recordings.is_recording(head):
+        reader = recordings.RecordingReader()
+        for chunk in chunks:
+            reader.feed(chunk)
+        return Source(recordings=(reader.recording(),))
+    if head.startswith(b"\x1f\x8b") and not unpacked:
+        if length is None:
+            file = io.BytesIO(_whole(chunks, LARGEST_NOTEBOOK, "compressed input"))
+        file.seek(0)
+        return open_stream(cast(BinaryIO, gzip.GzipFile(fileobj=file)), unpacked=True)
+    if length is not None and length > LARGEST_LOG:
+        raise GpumemError(
+            f"This file is {size(length)}, and the limit is {size(LARGEST_LOG)}. Give its end."
+        )
+    encoding = pasted.encoding_of(head)
+    start = head.decode(encoding, errors="replace")
+    if start.lstrip().startswith("{") and any(key in start for key in ('"cells"', '"nbformat"')):
+        return open_text(
+            _whole(chunks, LARGEST_NOTEBOOK, "notebook").decode(encoding, errors="replace")
+        )
+    return _messages(logs.read_log(pasted.decode(chunks, encoding)))
+
+
+def open_text(text: str) -> Source:
+    """Read pasted text."""
+    if not text.strip():
+        raise GpumemError(
+            "The text is empty. Give an error's text, a log, a snapshot or a recording."
+        )
+    outputs = logs.notebook_text(text)
+    return _messages(logs.read_text(text if outputs is None else outputs))
+
+
+def _messages(found: list[Message]) -> Source:
+    if not found:
+        raise GpumemError(
+            "No out-of-memory message was found in the text. Include the error's own line, "
+            'such as "CUDA out of memory. Tried to allocate ...".'
+        )
+    return Source(messages=tuple(found))
+
+
+def _whole(chunks: Iterator[bytes], limit: int, what: str) -> bytes:
+    data = io.BytesIO()
+    for chunk in chunks:
+        data.write(chunk)
+        if data.tell() > limit:
+            raise GpumemError(f"This {what} is larger than {size(limit)}, the limit.")
+    return data.getvalue()

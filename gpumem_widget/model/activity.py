@@ -1,0 +1,121 @@
+"""What the program was doing when it failed, and on what machine."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from gpumem_widget.model.holders import Word
+from gpumem_widget.model.ledger import HostMemory, Ledger
+from gpumem_widget.model.segments import Line
+from gpumem_widget.model.units import shape
+
+Fact = bool | int | float | str
+
+
+class Phase(Word):
+    """The part of the work that was running."""
+
+    LOADING = "loading"
+    FORWARD = "forward"
+    BACKWARD = "backward"
+    OPTIMIZER_STEP = "optimizer step"
+    EVALUATION = "evaluation"
+    GENERATION = "generation"
+    VAE_DECODING = "VAE decoding"
+
+
+@dataclass(frozen=True)
+class TensorInfo:
+    """A tensor's description, without the tensor."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+    item_size: int
+
+    def __str__(self) -> str:
+        return f"{self.name}: {shape(self.shape)} {self.dtype}"
+
+
+@dataclass(frozen=True)
+class Facts:
+    """Settings read from the libraries on the stack, by dotted name. Any may be missing."""
+
+    values: Mapping[str, Fact] = field(default_factory=dict)
+
+    def number(self, key: str) -> int:
+        """Return a whole number, or 0 if the fact is missing or is something else."""
+        value = self.values.get(key)
+        return value if type(value) is int else 0
+
+    def text(self, key: str) -> str:
+        """Return a text, or an empty one if the fact is missing or is something else."""
+        value = self.values.get(key)
+        return value if isinstance(value, str) else ""
+
+    def on(self, key: str) -> bool:
+        """Whether the fact is known to be true."""
+        return self.values.get(key) is True
+
+    def off(self, key: str) -> bool:
+        """Whether the fact is known to be false."""
+        return self.values.get(key) is False
+
+
+@dataclass(frozen=True)
+class ThreadState:
+    """The failing thread's stream and modes, which only the observer can see."""
+
+    stream: int = 0
+    grad_enabled: bool | None = None
+    autocast: bool | None = None
+
+
+@dataclass(frozen=True)
+class Activity:
+    """The failing stack, as plain data. `lines` are the user's own, outermost first."""
+
+    phase: Phase | None = None
+    lines: tuple[Line, ...] = ()
+    library_line: Line | None = None
+    module: str | None = None
+    inputs: tuple[TensorInfo, ...] = ()
+    """What the failing module was given."""
+    batch: tuple[TensorInfo, ...] = ()
+    """What the whole model was given."""
+    operands: tuple[TensorInfo, ...] = ()
+    """Tensors on the user's failing line, then those in the innermost frame."""
+    thread: ThreadState = ThreadState()
+    rebinds: tuple[str, ...] = ()
+    """Names that the failing statements were about to assign."""
+    fresh: tuple[str, ...] = ()
+    """Names assigned earlier in the same cell or function."""
+    cell_source: str = ""
+    integers: Mapping[str, int] = field(default_factory=dict)
+    facts: Facts = Facts()
+
+
+@dataclass(frozen=True)
+class LibraryPool:
+    """Device memory that another library in this process says it has."""
+
+    library: str
+    reserved: int | None
+    in_use: int | None
+
+
+@dataclass(frozen=True)
+class Machine:
+    """What decides whether a remedy is possible here."""
+
+    other_cards: tuple[Ledger, ...] = ()
+    host: HostMemory | None = None
+    bf16: bool | None = None
+    pools: tuple[LibraryPool, ...] = ()
+    workspaces_in_use: str | None = None
+    """Why cuBLAS workspaces cannot be cleared now, if they cannot."""
+    notebook: bool = False
+    windows: bool = False
+    settings_call: str | None = None
+    """The torch function that changes allocator settings in a live process."""
+    late_visible_devices: str | None = None
+    """CUDA_VISIBLE_DEVICES, if it was changed after CUDA had read it."""

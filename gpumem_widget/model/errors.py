@@ -1,0 +1,9 @@
+"""The one error that gpumem raises on purpose."""
+
+
+class GpumemError(Exception):
+    """Input or a machine that gpumem cannot work with. The message names the next step."""
+
+    def _render_traceback_(self) -> list[str]:
+        # IPython shows this line in place of a traceback through gpumem's own frames.
+        return [f"GpumemError: {self}"]

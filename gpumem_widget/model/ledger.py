@@ -1,0 +1,91 @@
+"""Where every byte of a device is, and the readings that tell."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+PARTS = ("allocated", "cached_free", "context", "other_processes", "unattributed", "free")
+
+
+@dataclass(frozen=True)
+class Process:
+    """A process that uses the device."""
+
+    pid: int
+    bytes: int | None
+    user: str | None = None
+    command: str | None = None
+    is_kernel: bool = False
+    started_here: bool = False
+    same_user: bool = False
+
+
+class Counters(NamedTuple):
+    """PyTorch's running totals for one device. All zero until it allocates there."""
+
+    allocated: int = 0
+    reserved: int = 0
+    requested: int = 0
+    inactive_split: int = 0
+    peak_allocated: int = 0
+    allocations: int = 0
+    frees: int = 0
+    retries: int = 0
+
+
+class Card(NamedTuple):
+    """The driver's view of one device. `processes` is None where it will not list them."""
+
+    total: int | None = None
+    free: int | None = None
+    driver_reserved: int | None = None
+    processes: tuple[Process, ...] | None = None
+
+
+@dataclass(frozen=True)
+class Ledger:
+    """The parts of one device. They add up to `total + overcommitted`; unknown ones are None."""
+
+    device: int | None = None
+    name: str | None = None
+    total: int | None = None
+    allocated: int | None = None
+    cached_free: int | None = None
+    context: int | None = None
+    other_processes: int | None = None
+    unattributed: int | None = None
+    free: int | None = None
+    overcommitted: int | None = None
+    driver_reserved: int | None = None
+    processes: tuple[Process, ...] = ()
+    context_inferred: bool = False
+    cap: int | None = None
+    stranded: int | None = None
+    releasable: int | None = None
+    private: int | None = None
+    fragmentation: float | None = None
+    largest_allocatable: int | None = None
+    largest_is_bound: bool = False
+
+    @property
+    def reserved(self) -> int | None:
+        """What PyTorch has taken from the driver."""
+        if self.allocated is None or self.cached_free is None:
+            return None
+        return self.allocated + self.cached_free
+
+    @property
+    def label(self) -> str:
+        """The device as the user would type it."""
+        return "the GPU" if self.device is None else f"cuda:{self.device}"
+
+    @property
+    def spills(self) -> bool:
+        """Whether more is handed out than the card has, beyond any rounding."""
+        return bool(self.total and (self.overcommitted or 0) > self.total // 100)
+
+
+class HostMemory(NamedTuple):
+    """Host RAM in use, against the machine's size or the container's limit."""
+
+    used: int
+    limit: int

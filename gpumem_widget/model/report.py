@@ -1,0 +1,164 @@
+"""A failure's evidence, and the report made from it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from gpumem_widget.model.activity import Activity, Machine
+from gpumem_widget.model.holders import Holder, Holdings, Word
+from gpumem_widget.model.ledger import Ledger
+from gpumem_widget.model.segments import Line, SegmentMap, Snapshot
+
+PYTORCH = "PyTorch"
+
+
+class Cause(Word):
+    """Why a request failed."""
+
+    REQUEST_TOO_LARGE = "request_too_large"
+    MEMORY_CAP = "memory_cap"
+    OTHER_PROCESS = "other_process"
+    OUTSIDE_ALLOCATOR = "outside_allocator"
+    CACHE_STARVES_LIBRARY = "cache_starves_library"
+    FRAGMENTATION = "fragmentation"
+    PRIVATE_POOL = "private_pool"
+    WORKSPACES = "workspaces"
+    STALE_TRACEBACK = "stale_traceback"
+    OUTPUT_HISTORY = "output_history"
+    GARBAGE = "garbage"
+    DUPLICATE_MODEL = "duplicate_model"
+    KEPT_GRAPH = "kept_graph"
+    VARIABLE = "variable"
+    ACTIVATIONS = "activations"
+    WEIGHTS = "weights"
+    GRADIENTS = "gradients"
+    OPTIMIZER_STATE = "optimizer_state"
+    CARD_FULL = "card_full"
+    NOT_GPU_MEMORY = "not_gpu_memory"
+    UNKNOWN = "unknown"
+
+
+class Moment(Word):
+    """When, or from what, the figures were read."""
+
+    FAILURE = "at the failure"
+    COUNTERS = "counters at the failure, the rest afterwards"
+    AFTERWARDS = "read afterwards"
+    MESSAGE = "from the message"
+    SNAPSHOT = "from the snapshot"
+
+
+@dataclass(frozen=True)
+class Message:
+    """What an error's text says. `origin` is the allocator or library that gave up."""
+
+    origin: str
+    text: str = ""
+    requested: int | None = None
+    ledger: Ledger = Ledger()
+    backend: str = "CUDA"
+    look_alike: str | None = None
+    """The key of what it really is, when it is not about GPU memory."""
+    certain: bool = True
+    """False for an error that a full card is only one reason for."""
+    details: Mapping[str, float] = field(default_factory=dict)
+    line: int | None = None
+
+
+@dataclass(frozen=True)
+class Failure:
+    """Everything known about one failure, before any judgement."""
+
+    message: Message
+    ledger: Ledger
+    moment: Moment
+    snapshot: Snapshot | None = None
+    holdings: Holdings | None = None
+    activity: Activity = Activity()
+    machine: Machine = Machine()
+    still_held: int | None = None
+    """What the failed call keeps after unwinding."""
+
+    @property
+    def requested(self) -> int | None:
+        """The bytes that were asked for, if the source says."""
+        return self.message.requested
+
+
+@dataclass(frozen=True)
+class Remedy:
+    """An action. `returns` leaves out what a retry would allocate again."""
+
+    text: str
+    code: str | None = None
+    returns: int | None = None
+    covers: bool | None = None
+    rerun: bool = False
+    """Whether the failed cell is to be run again after `code`."""
+
+
+@dataclass(frozen=True)
+class Contributor:
+    """Something besides the cause that took a share of the card."""
+
+    cause: Cause
+    bytes: int
+    text: str
+
+
+@dataclass(frozen=True)
+class LineShare:
+    """The blocks that one line had allocated at some moment."""
+
+    line: Line | None
+    bytes: int
+    blocks: int
+
+
+@dataclass(frozen=True)
+class Profile:
+    """A trace's peak, who held memory then, and (x, allocated, reserved) over its length."""
+
+    peak: int
+    start: int
+    end: int
+    lines: tuple[LineShare, ...]
+    points: tuple[tuple[float, int, int], ...]
+    timed: bool
+    failures: tuple[float, ...] = ()
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Report:
+    """One failure, explained. It refers to no tensor, frame or exception."""
+
+    is_gpu_oom: bool
+    cause: Cause | None
+    headline: str
+    explanation: str
+    ledger: Ledger
+    moment: Moment
+    requested: int | None = None
+    short_by: int | None = None
+    bounds: Mapping[str, str] = field(default_factory=dict)
+    remedies: tuple[Remedy, ...] = ()
+    contributors: tuple[Contributor, ...] = ()
+    notes: tuple[str, ...] = ()
+    holders: tuple[Holder, ...] = ()
+    pools: tuple[Holder, ...] = ()
+    still_held: int | None = None
+    lines: tuple[Line, ...] = ()
+    phase: str | None = None
+    running: str | None = None
+    other_cards: tuple[Ledger, ...] = ()
+    segment_map: SegmentMap | None = None
+    profile: Profile | None = None
+    other_failures: tuple[str, ...] = ()
+    traceback: str = ""
+    time: float | None = None
+    replay: bool = False
+
+    @property
+    def summary(self) -> str:
+        """The answer in a few sentences."""
+        return f"{self.headline} {self.explanation}".strip()

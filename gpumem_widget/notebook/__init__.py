@@ -1,0 +1,1 @@
+"""IPython: magics, the exception hook and cell events."""

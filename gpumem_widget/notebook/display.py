@@ -1,0 +1,58 @@
+"""Showing results: static HTML first, then a widget that adds the charts."""
+
+import os
+import sys
+import uuid
+from typing import Any
+
+from IPython.display import display
+
+from gpumem_widget.api.monitor import Monitor
+from gpumem_widget.api.results import Result
+from gpumem_widget.views.document import Page
+from gpumem_widget.views.html import to_html
+
+
+def new_mark() -> str:
+    """Return a class name by which a widget finds its page."""
+    return f"gm-{uuid.uuid4().hex}"
+
+
+class Screen:
+    """Where one shell's results go."""
+
+    def __init__(self, shell: Any, monitor: Monitor) -> None:
+        self._shell, self._monitor = shell, monitor
+
+    @property
+    def interactive(self) -> bool:
+        """Whether a person's front end is attached. nbclient and papermill refuse input."""
+        kernel = getattr(self._shell, "kernel", None)
+        return kernel is not None and bool(getattr(kernel, "_allow_stdin", True))
+
+    @property
+    def _isolates_outputs(self) -> bool:
+        """Whether each output is kept apart from the others, as in Colab and VS Code."""
+        in_vscode = "__vsc_ipynb_file__" in self._shell.user_ns or "VSCODE_PID" in os.environ
+        return in_vscode or "google.colab" in sys.modules
+
+    def enhance(self, page: Page) -> str:
+        """Return the mark for a page that is about to be displayed, having made its widget."""
+        mark = new_mark()
+        if self.interactive and not self._isolates_outputs:
+            self._widget(page, mark, can_free=False)
+        return mark
+
+    def show(self, result: Result[Any], *, can_free: bool = False) -> None:
+        """Display a result. It is whole without its widget, which is only ever an addition."""
+        page, mark = result._page(), new_mark()
+        display({"text/plain": repr(result), "text/html": to_html(page, mark)}, raw=True)
+        if self.interactive and (page.slots or can_free):
+            widget = self._widget(page, mark, can_free=can_free)
+            if self._isolates_outputs:
+                display({**widget._repr_mimebundle_()[0], "text/plain": ""}, raw=True)
+
+    def _widget(self, page: Page, mark: str, *, can_free: bool) -> Any:
+        from gpumem_widget.api.actions import page_widget
+
+        return page_widget(self._monitor, page, mark, can_free=can_free)

@@ -1,0 +1,141 @@
+"""Loading gpumem into a shell, and taking it out again."""
+
+import os
+import sys
+import time
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from gpumem_widget.analysis.report import card_label
+from gpumem_widget.api import monitor as monitors
+from gpumem_widget.api.cells import CellLog
+from gpumem_widget.api.last_minute import LastMinute, last_kernel
+from gpumem_widget.api.results import Result
+from gpumem_widget.api.settings import Gpumem
+from gpumem_widget.model.ledger import Ledger
+from gpumem_widget.notebook.display import Screen
+from gpumem_widget.notebook.hook import ExceptionHook
+from gpumem_widget.notebook.magics import GpumemMagics
+from gpumem_widget.notebook.references import ShellReferences
+
+_GREETING_WAIT = 0.03
+
+
+def _running_cells() -> int:
+    """Count the cells on this stack. Magics such as %%capture run one inside another."""
+    return sum(
+        frame.f_code.co_name == "run_cell_async" and "IPython" in frame.f_code.co_filename
+        for frame, _ in traceback.walk_stack(sys._getframe().f_back)
+    )
+
+
+class Extension:
+    """Everything that gpumem adds to one shell."""
+
+    def __init__(self, shell: Any) -> None:
+        self._shell = shell
+        monitor = self._monitor = monitors.current()
+        self._references = ShellReferences(shell)
+        self._cells = CellLog(monitor)
+        monitor.scope, monitor.settings = self._references.scope, Gpumem(parent=shell)
+        shell.configurables.append(monitor.settings)
+        screen = Screen(shell, monitor)
+        Result.enhancer = screen.enhance
+        self._hook = ExceptionHook(shell, monitor, screen)
+        self._magics = GpumemMagics(shell, monitor, screen, self._references)
+        shell.register_magics(self._magics)
+        shell.events.register("pre_run_cell", self._before)
+        shell.events.register("post_run_cell", self._after)
+        monitor.start()
+        # The rest of the loading cell is work too.
+        if shell.displayhook.exec_result is not None:
+            monitor.begin()
+        ended = None
+        if hasattr(shell, "kernel"):
+            notebook = self._notebook()
+            ended = last_kernel(notebook) if monitor.settings.last_minute else None
+            monitor.listeners.append(LastMinute(monitor, notebook))
+        print(" ".join(filter(None, (self._greeting(), ended))))
+
+    def _notebook(self) -> str:
+        names = self._shell.user_ns
+        known = (
+            names.get("__session__")
+            or names.get("__vsc_ipynb_file__")
+            or os.environ.get("JPY_SESSION_NAME")
+        )
+        return str(known or os.getcwd())
+
+    def _greeting(self) -> str:
+        # The driver can take seconds to start. The poller waits for it; the user does not.
+        devices, deadline = self._monitor.devices, time.monotonic() + _GREETING_WAIT
+        while not devices.nvml.started and time.monotonic() < deadline:
+            time.sleep(0.002)
+        if not devices.nvml.started:
+            return "gpumem is watching. %gpumem shows the dashboard."
+        visible = devices.visible()
+        if not visible:
+            return f"gpumem is loaded. {devices.why_none()}"
+        first = card_label(Ledger(0, visible[0].name, visible[0].total))
+        cards = first if len(visible) == 1 else f"{len(visible)} GPUs"
+        if self._monitor.allocator.built_for_gpu() is False:
+            return f"gpumem is watching {cards}, but this torch is built without CUDA. Install a CUDA build to use it."
+        return f"gpumem is watching {cards}. %gpumem shows the dashboard."
+
+    def _before(self, info: Any) -> None:
+        if _running_cells() > 1:
+            return
+        # IPython versions differ on whether this cell has been counted yet. Its input is not stored.
+        number = len(self._shell.history_manager.input_hist_raw) if info.store_history else None
+        with self._quietly():
+            if number is not None:
+                self._references.note_cell(info.raw_cell, number)
+            self._cells.begin(number, info.raw_cell)
+
+    def _after(self, result: Any) -> None:
+        error = result.error_in_exec if result is not None else None
+        if not _running_cells():
+            self._hook.after_cell(error)
+            with self._quietly():
+                self._cells.end(failed=error is not None)
+
+    @contextmanager
+    def _quietly(self) -> Iterator[None]:
+        """Keep our own trouble out of the user's cell. `doctor` shows it."""
+        try:
+            yield
+        except Exception as problem:
+            self._monitor.poller.problem = f"{type(problem).__name__}: {problem}"
+
+    def remove(self) -> None:
+        """Undo all that can be undone. torch cannot detach its observer, so that is silenced."""
+        shell, monitor = self._shell, self._monitor
+        self._hook.remove()
+        shell.events.unregister("pre_run_cell", self._before)
+        shell.events.unregister("post_run_cell", self._after)
+        for table in shell.magics_manager.magics.values():
+            table.pop("gpumem", None)
+        shell.magics_manager.registry.pop(type(self._magics).__name__, None)
+        shell.configurables[:] = [
+            c for c in shell.configurables if c is not monitor.settings and c is not self._magics
+        ]
+        Result.enhancer = None
+        monitor.allocator.stop_history()
+        if (actions := sys.modules.get("gpumem_widget.api.actions")) is not None:
+            actions.close_page_widgets()
+        monitors.install(None)
+
+
+def load(shell: Any) -> None:
+    """Start the poller, arm the exception hook and print one line."""
+    unload(shell)
+    # Kept on the shell, so that it is found again even after %autoreload has reloaded this module.
+    shell.meta["gpumem"] = Extension(shell)
+
+
+def unload(shell: Any) -> None:
+    """Undo `load`."""
+    if "gpumem" in shell.meta:
+        shell.meta.pop("gpumem").remove()

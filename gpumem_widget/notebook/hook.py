@@ -1,0 +1,139 @@
+"""The exception hook: a report stands where an out-of-memory traceback would."""
+
+import sys
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from typing import Any
+
+from gpumem_widget.api import failures, results
+from gpumem_widget.api.monitor import Monitor, current
+from gpumem_widget.model.report import Report
+from gpumem_widget.model.units import one_line, printable
+from gpumem_widget.notebook.display import Screen
+
+
+class ExceptionHook:
+    """Wraps `shell.showtraceback`, and `threading.excepthook` for background threads."""
+
+    def __init__(self, shell: Any, monitor: Monitor, screen: Screen) -> None:
+        self._shell, self._monitor, self._screen = shell, monitor, screen
+        self._active = True
+        self._handled: int | None = None
+        self._from_threads: deque[Report] = deque(maxlen=3)
+        self._had_own = "showtraceback" in vars(shell)
+        self._original, self._thread_original = shell.showtraceback, threading.excepthook
+        shell.showtraceback, threading.excepthook = self._show, self._in_thread
+
+    def remove(self) -> None:
+        """Unwrap. If something has wrapped us since, stay in its chain but do nothing."""
+        self._active = False
+        if self._shell.showtraceback == self._show:
+            if self._had_own:
+                self._shell.showtraceback = self._original
+            else:
+                del self._shell.showtraceback
+        if threading.excepthook == self._in_thread:
+            threading.excepthook = self._thread_original
+
+    @property
+    def _on(self) -> bool:
+        return self._active and self._monitor.settings.report and self._monitor is current()
+
+    def _guarded(self, action: Callable[[], None]) -> bool:
+        """Run our own part. If it fails or is interrupted, say so in one line."""
+        try:
+            action()
+        except (Exception, KeyboardInterrupt) as problem:
+            print(
+                f"gpumem could not report on this error: {one_line(repr(problem))}", file=sys.stderr
+            )
+            return False
+        return True
+
+    def _report(self, error: BaseException) -> Report | None:
+        found = failures.recognise(self._monitor, error)
+        return failures.report_on(self._monitor, found) if found else None
+
+    def _present(self, report: Report) -> None:
+        self._screen.show(results.Report(report), can_free=bool(report.holders))
+        self._monitor.announce(report)
+
+    def _show(self, *args: Any, **kwargs: Any) -> Any:
+        given = kwargs.get("exc_tuple", args[0] if args else None)
+        # With no exception at hand this is %tb, asking for the original.
+        error = given[1] if given else sys.exc_info()[1]
+        if not self._on or not isinstance(error, Exception):
+            return self._original(*args, **kwargs)
+        self._handled = id(error)
+        pending: list[Report] = []
+        self._guarded(lambda: pending.extend(filter(None, [self._report(error)])))
+        if not pending:
+            shown = self._original(*args, **kwargs)
+            self._guarded(lambda: self._add_ledger(error))
+            return shown
+        # The original still runs, to set sys.last_* and start %pdb; only what it shows changes.
+        with self._in_place_of_traceback(pending):
+            shown = self._original(*args, **kwargs)
+        if pending:
+            self._guarded(lambda: self._present(pending[0]))
+        return shown
+
+    @contextmanager
+    def _in_place_of_traceback(self, pending: list[Report]) -> Iterator[None]:
+        shell = self._shell
+        own, emit = vars(shell).get("_showtraceback"), shell._showtraceback
+
+        def restore() -> None:
+            if vars(shell).get("_showtraceback") is replacement:
+                del shell._showtraceback
+                if own is not None:
+                    shell._showtraceback = own
+
+        def replacement(kind: type, error: BaseException, lines: list[str]) -> None:
+            restore()
+            report = pending.pop()
+            if not self._guarded(lambda: self._present(report)):
+                emit(kind, error, lines)
+                return
+            first = one_line(
+                failures.error_text(error).partition("\n")[0].partition(". GPU ")[0], 160
+            )
+            brief = [f"{kind.__name__}: {first.rstrip('.')}. %tb shows the traceback."]
+            # papermill and nbclient print only the error, so there it carries the answer too.
+            headless = hasattr(shell, "kernel") and not self._screen.interactive
+            brief += [printable(report.summary)] * headless
+            # rich's handler ignores the lines that it is given, and prints the whole traceback.
+            rich = getattr(own, "__module__", "").startswith("rich.")
+            (type(shell)._showtraceback.__get__(shell) if rich else emit)(kind, error, brief)
+
+        shell._showtraceback = replacement
+        try:
+            yield
+        finally:
+            restore()
+
+    def _add_ledger(self, error: BaseException) -> None:
+        ledger = failures.suspect_ledger(self._monitor, error)
+        if ledger is not None:
+            self._screen.show(results.Ledger(ledger))
+
+    def _in_thread(self, arguments: threading.ExceptHookArgs) -> None:
+        # A thread must not print, so its report waits for the end of the cell.
+        with suppress(Exception):
+            if self._on and arguments.exc_value is not None and not self._from_threads:
+                report = self._report(arguments.exc_value)
+                if report is not None:
+                    note = f"This happened on the thread {arguments.thread.name if arguments.thread else ''}."
+                    self._from_threads.append(replace(report, notes=(note, *report.notes)))
+        self._thread_original(arguments)
+
+    def after_cell(self, error: BaseException | None) -> None:
+        """Report what the wrapper did not see: other threads, and errors that a custom handler took."""
+        handled, self._handled = self._handled, None
+        if self._on and isinstance(error, Exception) and id(error) != handled:
+            self._guarded(lambda: self._from_threads.extend(filter(None, [self._report(error)])))
+        while self._from_threads:
+            self._guarded(lambda: self._present(self._from_threads.popleft()))

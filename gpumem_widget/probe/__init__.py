@@ -1,0 +1,1 @@
+"""The live process, read into the model."""

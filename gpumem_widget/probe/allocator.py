@@ -1,0 +1,230 @@
+"""The one door to torch's allocator.
+
+Nothing here imports torch, starts CUDA or makes a context: it waits until the program has. Much
+of the API is private, so features are detected, and a missing one costs only its figure.
+"""
+
+import os
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from gpumem_widget.model.activity import ThreadState
+from gpumem_widget.model.errors import GpumemError
+from gpumem_widget.model.ledger import Counters
+from gpumem_widget.model.timeline import DeviceInfo
+from gpumem_widget.model.units import KiB, MiB
+from gpumem_widget.probe.objects import loaded
+
+Observer = Callable[[int, int, int, int], None]
+
+_REFUSED = (RuntimeError, AttributeError, TypeError, AssertionError, KeyError)
+_SETTINGS_CALLS = (
+    ("torch._C", "_accelerator_setAllocatorSettings"),
+    ("torch.cuda.memory", "_set_allocator_settings"),
+)
+
+
+class _Slot:
+    """torch cannot detach an observer, so a process has one, which passes on to `listener`."""
+
+    def __init__(self) -> None:
+        self.listener: Observer | None = None
+        self.queued = self.attached = False
+
+    def __call__(self, device: int, size: int, limit: int, free: int) -> None:
+        # An exception raised here would replace the user's.
+        with suppress(Exception):
+            if self.listener is not None:
+                self.listener(device, size, limit, free)
+
+
+_SLOT = _Slot()
+
+
+class TorchAllocator:
+    """PyTorch's CUDA caching allocator, as far as the program has started it."""
+
+    def __init__(self) -> None:
+        self.owns_history = False
+        self._history_wanted: tuple[int, bool] | None = None
+        self._traces_optional = True
+
+    @property
+    def torch(self) -> Any:
+        """The torch module, once the program has imported it."""
+        return loaded("torch")
+
+    def ready(self) -> bool:
+        """Whether the program has initialised CUDA, so that the allocator can be read."""
+        cuda = loaded("torch.cuda")
+        check = getattr(cuda, "is_initialized", None)
+        return check is not None and bool(check())
+
+    def built_for_gpu(self) -> bool | None:
+        """Whether the imported torch can use a GPU at all; None if it is not imported."""
+        native = loaded("torch._C")
+        return None if native is None else hasattr(native, "_cuda_getDeviceCount")
+
+    def devices(self) -> list[DeviceInfo]:
+        """Return the devices as CUDA numbers them. Only for when `ready`."""
+        found = []
+        for index in range(self.torch._C._cuda_getDeviceCount()):
+            card = self.torch.cuda.get_device_properties(index)
+            uuid = getattr(card, "uuid", None)
+            found.append(DeviceInfo(index, card.name, card.total_memory, uuid and str(uuid)))
+        return found
+
+    def counters(self, device: int) -> Counters:
+        """Return the allocator's totals."""
+        stats = self.torch._C._cuda_memoryStats(device) if self.ready() else None
+        return read_counters(stats) if stats else Counters()
+
+    def snapshot(self, *, traces: bool = False) -> dict[str, Any] | None:
+        """Return a snapshot of every device, or None under a backend that has none."""
+        if not self.ready():
+            return {"segments": []}
+        if not traces and self._traces_optional:
+            try:
+                return dict(self.torch._C._cuda_memorySnapshot((0, 0, False)))
+            except _REFUSED:
+                self._traces_optional = False
+        with suppress(*_REFUSED):
+            return dict(self.torch.cuda.memory._snapshot())
+        return None
+
+    def fraction(self, device: int) -> float | None:
+        """Return the share of the device that this process is capped at, where torch tells."""
+        with suppress(*_REFUSED):
+            return float(self.torch._C._cuda_getMemoryFraction(device)) if self.ready() else None
+        return None
+
+    def backend(self) -> str | None:
+        """Return `native` or `cudaMallocAsync`."""
+        with suppress(*_REFUSED):
+            return str(self.torch._C._cuda_getAllocatorBackend())
+        return None
+
+    def capability(self, device: int) -> int | None:
+        """Return the major compute capability."""
+        with suppress(*_REFUSED):
+            return (
+                int(self.torch.cuda.get_device_properties(device).major) if self.ready() else None
+            )
+        return None
+
+    def workspace_sizes(self, device: int) -> set[int]:
+        """Return the sizes that a cuBLAS workspace may have here."""
+        pairs = re.findall(r":(\d+):(\d+)", os.environ.get("CUBLAS_WORKSPACE_CONFIG", ""))
+        if pairs:
+            return {sum(int(size) * KiB * int(count) for size, count in pairs)}
+        return {8 * MiB + 128 * KiB} | (
+            {32 * MiB} if (self.capability(device) or 0) >= 9 else set()
+        )
+
+    def thread_state(self, device: int) -> ThreadState:
+        """Return the calling thread's stream on a device that it uses, and its modes."""
+        stream = 0
+        with suppress(*_REFUSED):
+            stream = self.torch._C._cuda_getCurrentRawStream(device)
+        return ThreadState(stream, self.torch.is_grad_enabled(), self.torch.is_autocast_enabled())
+
+    def settings_call(self) -> str | None:
+        """Return the name of the function that changes settings in a live process."""
+        return next((f"{m}.{f}" for m, f in _SETTINGS_CALLS if loaded(m, f) is not None), None)
+
+    def observe(self, listener: Observer | None) -> None:
+        """Send the allocator's failures to `listener`, or with None to nobody."""
+        _SLOT.listener = listener
+
+    def arm(self) -> None:
+        """Attach the observer now if CUDA is up, or else as the last step of its start."""
+        if _SLOT.attached and self._history_wanted is None:
+            return
+        if self.ready():
+            self._on_start()
+        elif not _SLOT.queued and self.built_for_gpu() and loaded("torch.cuda", "_lazy_init"):
+            _SLOT.queued = True
+            self.torch.cuda._lazy_call(self._on_start)
+
+    def _on_start(self) -> None:
+        # Raising from here would break CUDA's start.
+        with suppress(Exception):
+            if not _SLOT.attached:
+                _SLOT.attached = True
+                self.torch._C._cuda_attach_out_of_memory_observer(_SLOT)
+        with suppress(Exception):
+            wanted, self._history_wanted = self._history_wanted, None
+            if wanted is not None:
+                self._begin_history(*wanted)
+
+    def history_on(self) -> bool:
+        """Whether allocations are being recorded, by us or by the user."""
+        with suppress(*_REFUSED):
+            # Asking before CUDA is up crashes the process.
+            return self.ready() and bool(self.torch._C._cuda_isHistoryEnabled())
+        return False
+
+    def start_history(self, entries: int, *, stacks: bool = True) -> bool:
+        """Record allocations, from when CUDA starts. False if they already are being recorded."""
+        if self.history_on() or self._history_wanted is not None:
+            return False
+        if self.built_for_gpu() is False:
+            raise GpumemError("This torch is built without CUDA. Install a CUDA build to trace.")
+        if self.backend() not in (None, "native"):
+            raise GpumemError("Tracing needs PyTorch's native allocator, not cudaMallocAsync.")
+        if self.ready():
+            self._begin_history(entries, stacks)
+        else:
+            self._history_wanted = entries, stacks
+            self.arm()
+        return True
+
+    def _begin_history(self, entries: int, stacks: bool) -> None:
+        # Python stacks at allocation only: C++ stacks, and stacks at each free, cost far more.
+        self.torch.cuda.memory._record_memory_history(
+            "all", context="alloc" if stacks else None, stacks="python", max_entries=entries
+        )
+        self.owns_history = True
+
+    def stop_history(self) -> None:
+        """Stop recording, unless it was the user who started it."""
+        self._history_wanted = None
+        if self.owns_history:
+            self.owns_history = False
+            self.torch.cuda.memory._record_memory_history(None)
+
+    def capturing(self) -> bool:
+        """Whether the calling thread is capturing a CUDA graph. Only for when it has a context."""
+        with suppress(*_REFUSED):
+            return bool(self.torch._C._cuda_isCurrentStreamCapturing())
+        return False
+
+    def empty_cache(self) -> None:
+        """Give the releasable cache back to the driver. Only when the user asks."""
+        self.torch.cuda.empty_cache()
+
+    def clear_workspaces(self) -> None:
+        """Release cuBLAS's workspaces. Only when the user asks, and it is safe."""
+        self.torch._C._cuda_clearCublasWorkspaces()
+
+    def is_out_of_memory(self, error: BaseException) -> bool:
+        """Whether the error is the allocator's own."""
+        cls = loaded("torch.cuda", "OutOfMemoryError")
+        return cls is not None and issubclass(type(error), cls)
+
+
+def read_counters(stats: dict[str, Any]) -> Counters:
+    """Return the totals in torch's nested statistics."""
+    allocated, events = stats["allocated_bytes"]["all"], stats["allocation"]["all"]
+    return Counters(
+        allocated["current"],
+        stats["reserved_bytes"]["all"]["current"],
+        stats["requested_bytes"]["all"]["current"],
+        stats["inactive_split_bytes"]["all"]["current"],
+        allocated["peak"],
+        events["allocated"],
+        events["freed"],
+        stats["num_alloc_retries"],
+    )

@@ -1,0 +1,274 @@
+"""Ledgers of the visible devices, from the two doors."""
+
+import os
+import time
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+from gpumem_widget.analysis.cache import Cache, survey, with_cache, with_counters
+from gpumem_widget.analysis.ledger import Ownership, build_ledger, follower, identify
+from gpumem_widget.analysis.settings import parse_settings
+from gpumem_widget.formats.snapshots import environment_settings, read_addresses, read_device
+from gpumem_widget.model.errors import GpumemError
+from gpumem_widget.model.ledger import Card, Counters, Ledger, Process
+from gpumem_widget.model.segments import Snapshot
+from gpumem_widget.model.timeline import DeviceInfo
+from gpumem_widget.probe import host
+from gpumem_widget.probe.allocator import TorchAllocator
+from gpumem_widget.probe.nvml import Nvml
+from gpumem_widget.probe.objects import collector_paused
+
+_PROCESS_LIST_AGE = 2.0
+_ATTEMPTS = 4
+
+
+class Reading(NamedTuple):
+    """A ledger, and the counters that it was made from."""
+
+    ledger: Ledger
+    counters: Counters
+
+
+class _Driver(NamedTuple):
+    """The last full reading. One value, so that threads cannot mix two of them."""
+
+    card: Card | None = None
+    reserved: int = 0
+    time: float = 0.0
+    ledger: Ledger = Ledger()
+
+
+@dataclass
+class _Memory:
+    """What is remembered of a device between readings."""
+
+    cache: Cache
+    surveyed: Counters | None = None
+    last: _Driver = field(default_factory=_Driver)
+    tracked: int | None = None
+    used_device: bool = False
+    cap: int | None = None
+    described: dict[int, Process] = field(default_factory=dict)
+
+
+class Devices:
+    """The devices that this process can use, numbered as CUDA numbers them."""
+
+    def __init__(self, nvml: Nvml, allocator: TorchAllocator, pid: int | None = None) -> None:
+        self.nvml, self.allocator = nvml, allocator
+        self._pid = pid
+        self._from_torch: list[DeviceInfo] | None = None
+        self._from_nvml: tuple[str | None, list[DeviceInfo]] | None = None
+        self._memory: dict[int, _Memory] = {}
+
+    def visible(self) -> list[DeviceInfo]:
+        """Return the devices. Until CUDA starts, the order is NVML's and the environment's."""
+        if self._from_torch is None and self.allocator.ready() and not self.nvml.hung:
+            guessed = self._guess()
+            self._from_torch = [self._match(device, guessed) for device in self.allocator.devices()]
+            self._memory.clear()
+        if self._from_torch is None and self.allocator.ready():
+            return self.allocator.devices()
+        return self._guess() if self._from_torch is None else self._from_torch
+
+    def _guess(self) -> list[DeviceInfo]:
+        variable = os.environ.get("CUDA_VISIBLE_DEVICES")
+        if self._from_nvml is None or self._from_nvml[0] != variable or not self._from_nvml[1]:
+            self._from_nvml = variable, self._select(variable)
+            self._memory.clear()
+        return self._from_nvml[1]
+
+    def _select(self, variable: str | None) -> list[DeviceInfo]:
+        cards = chosen = self.nvml.cards()
+        if variable is not None:
+            chosen = []
+            for entry in map(str.strip, variable.split(",")):
+                numbered = next((card for card in cards if str(card.index) == entry), None)
+                card = numbered or (
+                    self.nvml.by_uuid(entry) if entry[:4] in ("GPU-", "MIG-") else None
+                )
+                if card is None or card in chosen:
+                    break  # as CUDA does, at the first entry that it cannot use
+                chosen.append(card)
+        return [replace(card, index=index) for index, card in enumerate(chosen)]
+
+    def _match(self, device: DeviceInfo, guessed: list[DeviceInfo]) -> DeviceInfo:
+        card = self.nvml.by_uuid(device.uuid) if device.uuid else None
+        if card is None:
+            # With no UUID, trust the order only where the name agrees.
+            alike = [c for c in guessed if c.name == device.name or len(guessed) == 1]
+            in_place = [c for c in alike if c.index == device.index]
+            card = next(iter(in_place or (alike if len(alike) == 1 else [])), None)
+        return replace(device, uuid=card.uuid if card else None)
+
+    def late_visible_devices(self) -> str | None:
+        """Return CUDA_VISIBLE_DEVICES if it names other cards than those CUDA started with."""
+        variable = os.environ.get("CUDA_VISIBLE_DEVICES")
+        used = {device.uuid for device in self._from_torch or ()}
+        if variable is None or not used or None in used:
+            return None
+        # CUDA may number unlike cards in another order than NVML, so only a count is certain.
+        alike = len({card.name for card in self.nvml.cards()}) == 1
+        named = {device.uuid for device in self._select(variable)}
+        return variable if len(named) != len(used) or (alike and named != used) else None
+
+    def why_none(self) -> str:
+        """Say why there is no device, and what to do."""
+        variable = os.environ.get("CUDA_VISIBLE_DEVICES")
+        if self.nvml.cards():
+            return f"CUDA_VISIBLE_DEVICES={variable!r} hides every GPU. Change it and restart."
+        return (
+            f"No GPU found: {self.nvml.problem}. Use a machine or runtime with an NVIDIA GPU; "
+            "`explain` and recordings work without one."
+        )
+
+    def pick(self, device: object = None) -> int:
+        """Return the index for `0`, `"cuda:0"` or a torch.device; for None, the one most used."""
+        visible = self.visible()
+        name = str(device).strip().lower()
+        number = name.removeprefix("cuda:")
+        if device is not None and name != "cuda" and not number.isdecimal():
+            raise GpumemError(
+                f'Cannot read {name!r} as a GPU. Give an index, or a name like "cuda:0".'
+            )
+        if not visible:
+            raise GpumemError(self.why_none())
+        if not number.isdecimal():
+            return max(visible, key=lambda d: self.allocator.counters(d.index).reserved).index
+        if int(number) >= len(visible):
+            raise GpumemError(
+                f"There is no cuda:{number}: the last visible device is cuda:{len(visible) - 1}. "
+                "Pick a lower index, or change CUDA_VISIBLE_DEVICES and restart the kernel."
+            )
+        return int(number)
+
+    def _of(self, index: int) -> _Memory:
+        memory = self._memory.get(index)
+        if memory is None:
+            settings = parse_settings(environment_settings(), strict=False)
+            memory = self._memory[index] = _Memory(Cache(settings))
+        return memory
+
+    def read(
+        self, index: int, *, polling: bool = False, failure: tuple[int, int] | None = None
+    ) -> Reading:
+        """Return a device's ledger from counters. `failure` is the observer's limit and free."""
+        info, memory = self.visible()[index], self._of(index)
+        counters, now = self.allocator.counters(index), time.monotonic()
+        last = memory.last
+        fresh = now - last.time < _PROCESS_LIST_AGE and counters.reserved == last.reserved
+        for _ in range(_ATTEMPTS):
+            card = self.nvml.read(info.uuid, last.card if fresh else None, wait=polling)
+            if card is last.card and failure is None:
+                # Nothing moved at the driver, so only the split of reserved can have changed.
+                cached = counters.reserved - counters.allocated
+                ledger = replace(last.ledger, allocated=counters.allocated, cached_free=cached)
+                return self._finish(ledger, counters, memory)
+            before, counters = counters, self.allocator.counters(index)
+            steady = before.reserved == counters.reserved
+            if steady:
+                break
+            fresh = False
+        ownership = self._ownership(index, card, counters, memory)
+        seen = card
+        if card.driver_reserved is None and self._from_torch is not None and info.total:
+            beyond = None if card.total is None else max(0, card.total - info.total)
+            seen = card._replace(total=info.total, driver_reserved=beyond)
+        if failure is not None:
+            memory.cap = failure[0]
+            seen = seen._replace(free=failure[1]) if seen.free is None else seen
+        elif (fraction := self.allocator.fraction(index)) is not None and seen.total:
+            memory.cap = int(fraction * seen.total)
+        if not steady:
+            # The driver's figures belong to no one value of reserved, so they cannot be split.
+            room = max(0, (seen.total or 0) - counters.reserved)
+            seen = seen._replace(free=None if seen.free is None else min(seen.free, room))
+            ownership = replace(ownership, own=None)
+        ledger = build_ledger(
+            seen,
+            counters.allocated,
+            counters.reserved,
+            ownership,
+            device=index,
+            name=info.name,
+            cap=memory.cap,
+        )
+        memory.last = _Driver(card if steady else None, counters.reserved, now, ledger)
+        return self._finish(ledger, counters, memory)
+
+    @staticmethod
+    def _finish(ledger: Ledger, counters: Counters, memory: _Memory) -> Reading:
+        if counters == memory.surveyed:
+            return Reading(with_cache(ledger, memory.cache), counters)
+        return Reading(with_counters(ledger, counters, memory.cache), counters)
+
+    def _ownership(self, index: int, card: Card, counters: Counters, memory: _Memory) -> Ownership:
+        pid, listed = self._pid or os.getpid(), card.processes or ()
+        visible = any(process.pid == pid for process in listed)
+        memory.used_device = memory.used_device or counters.peak_allocated > 0 or visible
+        last = memory.last
+        if not visible and last.card is not None and last.card.processes:
+            moved = counters.reserved - last.reserved
+            memory.tracked = follower(last.card.processes, listed, moved) or memory.tracked
+        on_device = memory.used_device or host.has_context(index)
+        ownership = identify(
+            card.processes, pid, counters.reserved, on_device=on_device, tracked=memory.tracked
+        )
+        if not ownership.others:
+            return ownership
+        same_ids = visible and ownership.inferred_pid is None and self._pid is None
+        known = {
+            p.pid: memory.described.get(p.pid) or host.describe_process(p, same_ids)
+            for p in ownership.others
+        }
+        memory.described = {key: process for key, process in known.items() if process.user}
+        named = tuple(replace(known[p.pid], bytes=p.bytes) for p in ownership.others)
+        return replace(ownership, others=named)
+
+    def segments(self, index: int, *, traces: bool = False) -> Snapshot | None:
+        """Return a device's segments, or None under a backend that has none."""
+        with collector_paused():
+            raw = self.allocator.snapshot(traces=traces)
+            return None if raw is None else self.parse(raw, index)
+
+    def addresses_in_use(self, index: int) -> set[int] | None:
+        """Return the addresses of a device's allocated blocks, at a fraction of `segments`' cost."""
+        raw = self.allocator.snapshot()
+        return None if raw is None else read_addresses(raw["segments"], index)
+
+    def fragmentation(self, index: int) -> float:
+        """Return a device's fragmentation when its segments were last surveyed."""
+        return self._of(index).cache.fragmentation
+
+    @staticmethod
+    def parse(raw: dict[str, Any], index: int) -> Snapshot:
+        """Return one device of a snapshot of this process."""
+        if "allocator_settings" not in raw:
+            raw = {**raw, "allocator_settings": {"PYTORCH_CUDA_ALLOC_CONF": environment_settings()}}
+        return read_device(raw, index)
+
+    def inspect(self, index: int, *, traces: bool = False) -> tuple[Reading, Snapshot | None]:
+        """Return a device's ledger with the figures that only its segments give."""
+        memory = self._of(index)
+        memory.last = memory.last._replace(time=0.0)
+        reading = self.read(index)
+        snapshot = self.segments(index, traces=traces)
+        if snapshot is None:
+            return reading, None
+        return self.surveyed(reading, snapshot), with_room(snapshot, reading.ledger)
+
+    def surveyed(self, reading: Reading, snapshot: Snapshot, stream: int = 0) -> Reading:
+        """Return the reading with its cache surveyed, if the snapshot is of the same moment."""
+        memory, ledger = self._of(snapshot.device), reading.ledger
+        cache = memory.cache = survey(snapshot.segments, snapshot.settings, stream)
+        same = cache.stranded + cache.releasable + cache.private == ledger.cached_free
+        memory.surveyed = reading.counters if same and stream == 0 else None
+        if not same:
+            return reading
+        return Reading(with_cache(replace(ledger, largest_is_bound=False), cache), reading.counters)
+
+
+def with_room(snapshot: Snapshot, ledger: Ledger) -> Snapshot:
+    """Return the snapshot with the memory that the ledger says is open to the allocator."""
+    room = None if ledger.free is None else ledger.free + (ledger.reserved or 0)
+    return replace(snapshot, room=room, cap=ledger.cap)

@@ -1,0 +1,190 @@
+"""The walk from the user's names to every tensor that they keep alive."""
+
+import gc
+import sys
+import time
+import weakref
+from collections import defaultdict, deque
+from collections.abc import Iterable
+from contextlib import suppress
+from enum import Enum, auto
+from types import CodeType, GetSetDescriptorType, ModuleType
+from typing import Any
+
+from gpumem_widget.probe.objects import (
+    class_attribute,
+    class_module,
+    class_name,
+    instance_dict,
+    is_a,
+    mro,
+)
+from gpumem_widget.probe.tensors import REFUSED, Storage, Tensors
+
+_LARGE_CONTAINER = 2000
+_NEVER_ENTERED = (type, ModuleType, CodeType, weakref.ReferenceType)
+
+
+class Sort(Enum):
+    """What the walk makes of an object."""
+
+    PLAIN = auto()
+    SKIPPED = auto()
+    TENSOR = auto()
+    STORAGE = auto()
+    NODE = auto()
+    MODULE = auto()
+    OPTIMIZER = auto()
+    KV_CACHE = auto()
+    POOL = auto()
+
+
+_BY_NAME = {
+    ("torch", "Module"): Sort.MODULE,
+    ("torch", "Optimizer"): Sort.OPTIMIZER,
+    ("torch", "UntypedStorage"): Sort.STORAGE,
+    ("torch", "CUDAGraph"): Sort.POOL,
+    ("torch", "MemPool"): Sort.POOL,
+    ("transformers", "Cache"): Sort.KV_CACHE,
+    ("logging", "Logger"): Sort.SKIPPED,
+    ("logging", "Handler"): Sort.SKIPPED,
+}
+
+
+def module_namespaces() -> dict[int, str]:
+    """Return each imported module's name, by the id of its namespace."""
+    read = vars(ModuleType)["__dict__"].__get__
+    modules = list(sys.modules.items())
+    return {id(read(module)): name for name, module in modules if is_a(module, ModuleType)}
+
+
+class Heap:
+    """Objects reached so far, keyed by id. It keeps them alive, so drop it soon."""
+
+    def __init__(self, tensors: Tensors, opaque: Iterable[object], graphs: bool) -> None:
+        self.tensors = tensors
+        self.graphs = graphs
+        """Whether autograd may be read. It may not while another thread runs backward."""
+        self.namespaces = module_namespaces()
+        self.stops = {*self.namespaces, *map(id, opaque)}
+        self.objects: dict[int, Any] = {}
+        self.storages: dict[int, list[Storage]] = {}
+        self.pools: dict[int, tuple[int, int]] = {}
+        self.gradients: set[int] = set()
+        self.computed: set[int] = set()
+        """Tensors that have a graph node."""
+        self.complete = True
+        self._parent: dict[int, int] = {}
+        self._other_parents: dict[int, list[int]] = defaultdict(list)
+        self._sorts: dict[int, Sort] = {}
+
+    def sort(self, value: object) -> Sort:
+        """Return what the walk makes of the value."""
+        cls = type(value)
+        found = self._sorts.get(id(cls))
+        if found is None:
+            found = self._sorts[id(cls)] = self._sort_of(cls)
+        return found
+
+    def _sort_of(self, cls: type) -> Sort:
+        if type.__subclasscheck__(self.tensors.base, cls):
+            return Sort.TENSOR
+        if any(type.__subclasscheck__(base, cls) for base in _NEVER_ENTERED):
+            return Sort.SKIPPED
+        if type(class_attribute(cls, "next_functions")) is GetSetDescriptorType:
+            return Sort.NODE
+        known = ((class_module(base).partition(".")[0], class_name(base)) for base in mro(cls))
+        return next((_BY_NAME[key] for key in known if key in _BY_NAME), Sort.PLAIN)
+
+    def walk(self, values: Iterable[object], deadline: float) -> None:
+        """Visit all that the values reach, breadth first, until the deadline."""
+        objects, stops, sorts = self.objects, self.stops, self._sorts
+        parent, other_parents = self._parent, self._other_parents
+        near: deque[object] = deque()
+        far: deque[object] = deque()
+        for value in values:
+            if id(value) not in objects and id(value) not in stops:
+                objects[id(value)] = value
+                near.append(value)
+        skipped, plain, tensor, tracked = Sort.SKIPPED, Sort.PLAIN, Sort.TENSOR, gc.is_tracked
+        work = 0
+        while near or far:
+            if work > 2000:
+                work = 0
+                if time.monotonic() > deadline:
+                    self.complete = False
+                    return
+            value = (near or far).popleft()
+            key = id(value)
+            sort = sorts.get(id(type(value))) or self.sort(value)
+            children = filter(tracked, gc.get_referents(value))
+            found = list(children) if sort is plain else self._expand(value, sort, children)
+            work += len(found) + 1
+            # What a huge container holds waits its turn, so that a data set cannot use up the time.
+            queue = near if len(found) < _LARGE_CONTAINER or self.sort(found[0]) is tensor else far
+            if len(found) >= _LARGE_CONTAINER and time.monotonic() + len(found) * 4e-7 > deadline:
+                self.complete = False
+                continue
+            for child in found:
+                child_key = id(child)
+                if child_key in objects:
+                    other_parents[child_key].append(key)
+                elif child_key not in stops and (
+                    (sorts.get(id(type(child))) or self.sort(child)) is not skipped
+                ):
+                    objects[child_key] = child
+                    parent[child_key] = key
+                    queue.append(child)
+
+    def _expand(self, value: Any, sort: Sort, referents: Iterable[object]) -> list[object]:
+        children = [child for child in referents if not is_a(child, type)]
+        key = id(value)
+        if sort is Sort.TENSOR:
+            if storages := self.tensors.storages(value):
+                self.storages[key] = storages
+            gradient, node = self.tensors.autograd(value) if self.graphs else (None, None)
+            if gradient is not None:
+                self.gradients.add(id(gradient))
+                children.append(gradient)
+            if node is not None:
+                self.computed.add(key)
+                children.append(node)
+        elif sort is Sort.NODE and self.graphs:
+            children += [c for c in self.tensors.node_children(value) if c is not None]
+        elif sort is Sort.STORAGE:
+            with suppress(*REFUSED):
+                if storages := self.tensors.storage(value):
+                    self.storages[key] = storages
+        elif sort is Sort.POOL:
+            with suppress(*REFUSED):
+                self.pools[key] = self._pool_id(value)
+        elif sort is Sort.SKIPPED and not (is_a(value, type) and class_module(value) == "__main__"):
+            return []
+        return children
+
+    def _pool_id(self, value: object) -> tuple[int, int]:
+        native = self.tensors.torch._C
+        if is_a(value, native._CUDAGraph):
+            first, second = native._CUDAGraph.pool(value)
+        else:
+            first, second = native._MemPool.id.__get__(value)
+        return first, second
+
+    def pruned(self) -> dict[int, list[int]]:
+        """Return the children of each object that leads to device memory, and of no other."""
+        children: dict[int, list[int]] = {key: [] for key in (*self.storages, *self.pools)}
+        pending = list(children)
+        for key in pending:
+            first = self._parent.get(key)
+            others = self._other_parents.get(key, ())
+            for parent in others if first is None else (first, *others):
+                if parent in children:
+                    children[parent].append(key)
+                else:
+                    children[parent] = [key]
+                    pending.append(parent)
+        return children
+
+    def own_dict(self, key: int) -> dict[Any, Any]:
+        """Return the attributes of a reached object."""
+        return instance_dict(self.objects[key]) or {}

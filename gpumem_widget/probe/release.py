@@ -1,0 +1,101 @@
+"""Releasing what no variable of the user's holds. Only ever run because the user asked."""
+
+import gc
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+from types import FrameType
+from typing import Any
+
+from gpumem_widget.probe import frames
+from gpumem_widget.probe.heap import Heap
+from gpumem_widget.probe.objects import collector_paused, is_a, loaded
+from gpumem_widget.probe.scope import Scope
+from gpumem_widget.probe.tensors import reading
+
+_RESUMABLE = 0x20 | 0x80 | 0x200
+"""The flags of generators, coroutines and async generators."""
+_HARMLESS_THREADS = {
+    "tqdm",
+    "sentry_sdk",
+    "wandb",
+    "tensorboard",
+    "google",
+    "pydevd",
+    "_pydevd_bundle",
+}
+_FOREVER = float("inf")
+
+
+def drop_tracebacks(scope: Scope) -> None:
+    """Clear the frames of earlier errors, and forget the errors."""
+    kept = _users_frames(scope)
+    for traceback in frames.error_tracebacks(scope.errors):
+        for frame, _ in frames.traceback_entries(traceback):
+            if id(frame) not in kept and not _may_resume(frame):
+                with suppress(RuntimeError):  # it is still running
+                    frame.clear()
+                    # Before Python 3.13 the frame may have a copy, which this read brings up to date.
+                    frames.read_locals(frame)
+    scope.forget_errors()
+
+
+def _may_resume(frame: FrameType) -> bool:
+    # Clearing a suspended generator's frame would close it, and a suspended frame has no caller.
+    return bool(frame.f_code.co_flags & _RESUMABLE) and frame.f_back is None
+
+
+def _users_frames(scope: Scope) -> set[int]:
+    """Return the frames of errors that the user's own variables lead to."""
+    with collector_paused(), reading(None) as tensors:
+        if tensors is None:
+            return set()
+        heap = Heap(tensors, scope.opaque, graphs=False)
+        heap.walk(scope.variables.values(), _FOREVER)
+        return {key for key, value in heap.objects.items() if type(value) is FrameType}
+
+
+def outputs_with_memory(scope: Scope, devices: Sequence[int | None]) -> set[int]:
+    """Return the ids of the values in the output history that reach memory on the devices."""
+    found = set()
+    for device in devices:
+        with collector_paused(), reading(device) as tensors:
+            if tensors is not None and scope.outputs:
+                heap = Heap(tensors, scope.opaque, graphs=not busy_threads())
+                heap.walk([value for _, value in scope.outputs], _FOREVER)
+                leads = heap.pruned()
+                found |= {id(value) for _, value in scope.outputs if id(value) in leads}
+    return found
+
+
+def busy_threads() -> list[str]:
+    """Return the names of other threads that may be using the card."""
+    names = {thread.ident: thread.name for thread in threading.enumerate()}
+    stacks = frames.thread_stacks()
+    stacks.pop(threading.get_ident(), None)
+    return [
+        names.get(ident, str(ident))
+        for ident, entries in stacks.items()
+        if _may_use_card([frame for frame, _ in entries])
+    ]
+
+
+def _may_use_card(stack: Sequence[FrameType]) -> bool:
+    packages = {frames.module_of(frame).partition(".")[0] for frame in stack}
+    if "torch" in packages or any(map(frames.is_users, stack)):
+        return True
+    installed = any("-packages" in frame.f_code.co_filename for frame in stack)
+    return installed and not (any(map(frames.is_plumbing, stack)) or packages & _HARMLESS_THREADS)
+
+
+def capturing_elsewhere() -> bool:
+    """Whether another thread may be capturing a CUDA graph, which emptying the cache would break."""
+    return bool(busy_threads()) and has_cuda_graph()
+
+
+def has_cuda_graph() -> bool:
+    """Whether a CUDA graph object exists. It may keep the address of a cuBLAS workspace."""
+    cls: Any = loaded("torch.cuda", "CUDAGraph")
+    return cls is not None and any(
+        is_a(o, cls) for o in gc.get_referrers(cls, *cls.__subclasses__())
+    )

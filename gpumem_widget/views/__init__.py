@@ -1,0 +1,1 @@
+"""The model as text, HTML, charts and the widget."""

@@ -1,0 +1,307 @@
+"""Every chart, defined once as plotly JSON: for the widget, `figure()` and standalone pages."""
+
+from collections.abc import Sequence
+from html import escape
+from typing import Any
+
+from gpumem_widget.analysis.holdings import role_totals
+from gpumem_widget.analysis.segment_map import COLUMNS, STATE_NAMES, STATES
+from gpumem_widget.model.holders import Holder, Role
+from gpumem_widget.model.ledger import PARTS, Ledger
+from gpumem_widget.model.plans import Fit, WhatIf
+from gpumem_widget.model.report import Profile
+from gpumem_widget.model.segments import SegmentMap
+from gpumem_widget.model.timeline import Cell
+from gpumem_widget.model.units import GiB, one_line, size
+from gpumem_widget.views.document import Figure
+from gpumem_widget.views.palette import COLOURS, LABELS, ROLE_COLOURS, STATE_COLOURS
+
+GRID = "rgba(140,146,156,0.18)"
+GIB_HOVER = "%{y:.2f} GiB"
+
+
+def label(text: str, limit: int = 60) -> str:
+    """Return a user's text in a form that plotly, which reads some HTML and TeX, shows as it is."""
+    return escape(one_line(text, limit), quote=False).replace("$", "&#36;")
+
+
+def axis(**settings: Any) -> dict[str, Any]:
+    """Return a quiet axis."""
+    return {"gridcolor": GRID, "zeroline": False, "automargin": True, **settings}
+
+
+def layout(height: int, **settings: Any) -> dict[str, Any]:
+    """Return a layout that takes its background, and in a browser its ink, from the page."""
+    return {
+        "height": height,
+        "margin": {"l": 8, "r": 8, "t": 8, "b": 8},
+        "paper_bgcolor": "rgba(0,0,0,0)",
+        "plot_bgcolor": "rgba(0,0,0,0)",
+        "font": {"size": 11},
+        "legend": {"orientation": "h", "y": 1, "yanchor": "bottom", "x": 0, "traceorder": "normal"},
+        **settings,
+    }
+
+
+def level(y: float, text: str, reference: str = "y") -> dict[str, Any]:
+    """Return a labelled horizontal limit."""
+    return {
+        "type": "line",
+        "xref": "paper",
+        "yref": reference,
+        "x0": 0,
+        "x1": 1,
+        "y0": y,
+        "y1": y,
+        "line": {"color": COLOURS["quiet"], "width": 1, "dash": "dot"},
+        "label": {"text": text, "textposition": "start", "yanchor": "top", "font": {"size": 10}},
+    }
+
+
+def failure_mark(x: float, text: str = "out of memory") -> dict[str, Any]:
+    """Return a vertical line at a failure."""
+    font = {"size": 10, "color": COLOURS["request"]}
+    return {
+        "type": "line",
+        "xref": "x",
+        "yref": "paper",
+        "x0": x,
+        "x1": x,
+        "y0": 0,
+        "y1": 1,
+        "line": {"color": COLOURS["request"], "width": 2},
+        "label": {
+            "text": text,
+            "textposition": "end",
+            "textangle": 0,
+            "xanchor": "right",
+            "yanchor": "bottom",
+            "font": font,
+        },
+    }
+
+
+def area(name: str, colour: str, **settings: Any) -> dict[str, Any]:
+    """Return one layer of a stacked chart in GiB."""
+    line = {"width": 0, "color": colour}
+    stack = {"stackgroup": "ledger", "fillcolor": colour, "hovertemplate": GIB_HOVER}
+    return {"type": "scatter", "mode": "lines", "name": name, "line": line, **stack, **settings}
+
+
+def _bar(name: str, colour: str, **settings: Any) -> dict[str, Any]:
+    return {"type": "bar", "name": name, "marker": {"color": colour}, **settings}
+
+
+def ledger_chart(ledger: Ledger) -> Figure:
+    """The ledger as one bar."""
+    data = [
+        _bar(
+            LABELS[part],
+            COLOURS[part],
+            orientation="h",
+            x=[value / GiB],
+            y=[ledger.label],
+            hovertemplate=size(value),
+        )
+        for part in PARTS
+        if (value := getattr(ledger, part))
+    ]
+    return {"data": data, "layout": layout(130, barmode="stack", xaxis=axis(ticksuffix=" GiB"))}
+
+
+def map_starts(segment_map: SegmentMap) -> list[int]:
+    """Return the cell at which each strip starts, and then the end of the last."""
+    starts = [0]
+    for strip in segment_map.strips:
+        starts.append(starts[-1] + len(strip.bins) + 1)
+    return starts
+
+
+def map_chart(segment_map: SegmentMap, *, hover: bool = False) -> Figure:
+    """Every segment end to end, wrapped like text, with a blank cell between neighbours."""
+    cells: list[int | None] = []
+    texts: list[str] = []
+    for strip in segment_map.strips:
+        cells += [*map(int, strip.bins), None]
+        texts += (
+            [f"{STATE_NAMES[b]}, in {size(strip.size)}" for b in strip.bins] + [""] if hover else []
+        )
+    cells += [None] * (-len(cells) % COLUMNS if cells else COLUMNS)
+    rows = range(0, len(cells), COLUMNS)
+    scale = [
+        [(i + edge) / len(STATES), STATE_COLOURS[s]]
+        for i, s in enumerate(STATES)
+        for edge in (0, 1)
+    ]
+    heatmap = {
+        "type": "heatmap",
+        "z": [cells[i : i + COLUMNS] for i in rows],
+        "zmin": -0.5,
+        "zmax": len(STATES) - 0.5,
+        "colorscale": scale,
+        "showscale": False,
+        "ygap": 3,
+        "hoverinfo": "text" if hover else "none",
+        **({"text": [texts[i : i + COLUMNS] for i in rows]} if hover else {}),
+    }
+    hidden = {"visible": False, "fixedrange": True}
+    return {
+        "data": [heatmap],
+        "layout": layout(
+            max(40, 14 * len(rows) + 4),
+            margin={"l": 1, "r": 1, "t": 2, "b": 2},
+            xaxis={**hidden, "range": [-0.5, COLUMNS - 0.5]},
+            yaxis={**hidden, "range": [len(rows) - 0.5, -0.5]},
+        ),
+    }
+
+
+def treemap(holders: Sequence[Holder], *, by_role: bool = False) -> Figure:
+    """Allocated bytes by holder and then role, or by role and then holder."""
+    # Each node: id, parent, label, bytes, role, holder.
+    nodes: list[tuple[str, str, str, int, Role, str]] = []
+    if by_role:
+        nodes += [
+            (role.value, "", role.value, n, role, "") for role, n in role_totals(holders).items()
+        ]
+    for index, holder in enumerate(holders):
+        name, main = label(holder.name), next(iter(holder.roles), Role.OTHER)
+        if not by_role:
+            nodes.append((str(index), "", name, holder.bytes, main, holder.name))
+        if by_role or len(holder.roles) > 1:
+            for role, n in holder.roles.items():
+                parent, text = (role.value, name) if by_role else (str(index), role.value)
+                nodes.append((f"{index}/{role}", parent, text, n, role, holder.name))
+    trace = {
+        "type": "treemap",
+        "ids": [node[0] for node in nodes],
+        "parents": [node[1] for node in nodes],
+        "labels": [node[2] for node in nodes],
+        "values": [node[3] for node in nodes],
+        "text": [size(n[3]) + (f" · {n[4]}" if n[2] != n[4] and not n[1] else "") for n in nodes],
+        "customdata": [node[5] for node in nodes],
+        "marker": {
+            "colors": [ROLE_COLOURS[node[4]] for node in nodes],
+            "line": {"width": 1, "color": "rgba(255,255,255,0.55)"},
+            "pad": {"t": 20, "l": 2, "r": 2, "b": 2},
+        },
+        "textfont": {"color": "#ffffff", "size": 12},
+        "branchvalues": "total",
+        "textinfo": "label+text",
+        "hoverinfo": "label+text",
+        "pathbar": {"visible": False},
+        "root": {"color": "rgba(0,0,0,0)"},
+    }
+    return {"data": [trace], "layout": layout(210, margin={"l": 0, "r": 0, "t": 0, "b": 0})}
+
+
+def profile_chart(profile: Profile) -> Figure:
+    """Allocated and cached free over a trace."""
+    x = [point[0] for point in profile.points]
+    data = [
+        area("allocated", COLOURS["allocated"], x=x, y=[p[1] / GiB for p in profile.points]),
+        area(
+            "cached free",
+            COLOURS["cached_free"],
+            x=x,
+            y=[(p[2] - p[1]) / GiB for p in profile.points],
+        ),
+    ]
+    along = axis(title={"text": "seconds" if profile.timed else "trace entry"}, showgrid=False)
+    marks = [failure_mark(at, "") for at in profile.failures]
+    return {
+        "data": data,
+        "layout": layout(
+            230, xaxis=along, yaxis=axis(ticksuffix=" GiB"), shapes=marks, hovermode="x unified"
+        ),
+    }
+
+
+def cells_chart(cells: Sequence[Cell]) -> Figure:
+    """Each cell's peak, and what was allocated when it ended."""
+    x = list(range(len(cells)))
+    after = [(cell.after[0] or 0) / GiB for cell in cells]
+    peaks = {
+        "type": "scatter",
+        "mode": "markers",
+        "name": "peak",
+        "x": x,
+        "hovertemplate": GIB_HOVER,
+    }
+    marker = {
+        "color": COLOURS["quiet"],
+        "size": 9,
+        "symbol": ["diamond" if c.peak_exact else "triangle-up" for c in cells],
+    }
+    data = [
+        _bar("allocated at the end", COLOURS["allocated"], x=x, y=after, hovertemplate=GIB_HOVER),
+        {**peaks, "y": [(cell.peak or 0) / GiB for cell in cells], "marker": marker},
+    ]
+    along = axis(tickvals=x, ticktext=[f"[{cell.number or ' '}]" for cell in cells], showgrid=False)
+    return {
+        "data": data,
+        "layout": layout(
+            200,
+            xaxis=along,
+            yaxis=axis(ticksuffix=" GiB", rangemode="tozero"),
+            hovermode="x unified",
+        ),
+    }
+
+
+def whatif_chart(answer: WhatIf) -> Figure:
+    """For each setting, the least memory that the work fits in, or else its peak reserved."""
+    outcomes = answer.outcomes
+    compared = outcomes[0].smallest is not None
+    needs = [outcome.smallest or outcome.peak_reserved for outcome in outcomes]
+    shared = {
+        "orientation": "h",
+        "y": [label(o.setting) for o in outcomes],
+        "hovertemplate": "%{x:.2f} GiB",
+    }
+    extra = [max(0, need - o.peak_allocated) / GiB for o, need in zip(outcomes, needs)]
+    data = [
+        _bar(
+            "peak allocated",
+            COLOURS["allocated"],
+            x=[o.peak_allocated / GiB for o in outcomes],
+            **shared,
+        ),
+        _bar("stranded, at the least", COLOURS["stranded"], x=extra, **shared)
+        if compared
+        else _bar("cached free", COLOURS["cached_free"], x=extra, **shared),
+    ]
+    sideways = axis(autorange="reversed", ticksuffix="  ")
+    return {
+        "data": data,
+        "layout": layout(
+            70 + 28 * len(outcomes), barmode="stack", xaxis=axis(ticksuffix=" GiB"), yaxis=sideways
+        ),
+    }
+
+
+def fit_chart(fit: Fit) -> Figure:
+    """Memory against n, split into its fixed and growing parts, with the real runs."""
+    x = [point[0] for point in fit.curve]
+    runs = {"x": [n for n, _ in fit.measured], "y": [peak / GiB for _, peak in fit.measured]}
+    data = [
+        area("fixed", ROLE_COLOURS[Role.WEIGHTS], x=x, y=[point[1] / GiB for point in fit.curve]),
+        area("grows with n", COLOURS["allocated"], x=x, y=[point[2] / GiB for point in fit.curve]),
+        {
+            "type": "scatter",
+            "mode": "markers",
+            "name": "real runs",
+            "marker": {"color": COLOURS["quiet"], "size": 8},
+            "hovertemplate": GIB_HOVER,
+            **runs,
+        },
+    ]
+    shapes = [level(fit.free / GiB, f"{size(fit.free)} of room")]
+    shapes += [failure_mark(fit.largest, f"n = {fit.largest:,}")] if fit.largest else []
+    along = axis(title={"text": "n"}, showgrid=False)
+    return {
+        "data": data,
+        "layout": layout(
+            250, xaxis=along, yaxis=axis(ticksuffix=" GiB"), shapes=shapes, hovermode="x unified"
+        ),
+    }

@@ -1,0 +1,106 @@
+"""What a result looks like, said once. `text`, `markdown` and `html` each draw it their way.
+
+Every string here is plain text. Backticks mark code.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+Figure = dict[str, Any]
+"""A plotly figure, as JSON values."""
+
+
+@dataclass(frozen=True)
+class Heading:
+    """The answer, in one line."""
+
+    text: str
+    badges: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Text:
+    """A paragraph, with a label such as `Cause` in the margin."""
+
+    text: str
+    label: str = ""
+    quiet: bool = False
+
+
+@dataclass(frozen=True)
+class Code:
+    """Text whose lines must stay as they are. `copyable` code is meant for the next cell."""
+
+    text: str
+    copyable: bool = False
+
+
+@dataclass(frozen=True)
+class Table:
+    """Rows of text. `align` has `l` or `r` for each column; `keys` name rows for the charts."""
+
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    align: str
+    keys: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Part:
+    """One labelled quantity, and the detail that it opens to."""
+
+    label: str
+    size: int | None
+    colour: str
+    note: str = ""
+    detail: Sequence["Block"] = ()
+
+
+@dataclass(frozen=True)
+class Bars:
+    """Quantities to one scale: `stacked` in one bar, or else each in its own."""
+
+    parts: Sequence[Part]
+    scale: int
+    stacked: bool
+
+
+@dataclass(frozen=True)
+class Stripes:
+    """A segment drawn without script, as (colour, share) runs, and the detail that it opens to."""
+
+    label: str
+    width: float
+    runs: Sequence[tuple[str, float]]
+    detail: Sequence["Block"]
+
+
+@dataclass(frozen=True)
+class Details:
+    """Evidence one click down. Plain text has no clicks, and shows it only if `in_text`."""
+
+    summary: str
+    blocks: Sequence["Block"]
+    in_text: bool = False
+    open: bool = False
+
+
+@dataclass(frozen=True)
+class Slot:
+    """A place for a chart or a button, with what stands there until a script fills it."""
+
+    name: str
+    fallback: Sequence["Block"] = ()
+
+
+Block = Heading | Text | Code | Table | Bars | Stripes | Details | Slot
+
+
+@dataclass(frozen=True)
+class Page:
+    """Blocks, and what makes the data for each slot. Plain text never needs that data."""
+
+    blocks: Sequence[Block]
+    slots: Mapping[str, Callable[[], object]] = field(default_factory=dict)
+    alert: bool = False

@@ -1,0 +1,291 @@
+"""The ledger, holders and segments as pages. The report's page is built from the same pieces."""
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import groupby
+
+from gpumem_widget.analysis.evidence import named, process_label
+from gpumem_widget.analysis.report import card_label, ledger_notes
+from gpumem_widget.analysis.segment_map import COLUMNS, STATE_NAMES
+from gpumem_widget.model.holders import Holder, Kind, Release
+from gpumem_widget.model.ledger import PARTS, Ledger
+from gpumem_widget.model.segments import BlockRow, SegmentMap, Strip
+from gpumem_widget.model.units import MiB, count, printable, size
+from gpumem_widget.views import charts
+from gpumem_widget.views.document import (
+    Bars,
+    Block,
+    Heading,
+    Page,
+    Part,
+    Slot,
+    Stripes,
+    Table,
+    Text,
+)
+from gpumem_widget.views.palette import COLOURS, LABELS, STATE_COLOURS
+
+_STATIC_STRIPS = 10
+_MEANINGS = {
+    "allocated": "Bytes in blocks that are in use.",
+    "cached_free": "PyTorch has reserved these bytes, and is not using them.",
+    "context": "This process's use outside PyTorch's allocator: the CUDA context, kernels and other libraries.",
+    "other_processes": "What the driver lists for other processes.",
+    "unattributed": "In use, by an owner that the source cannot tell. The driver keeps a few MiB for no process.",
+    "free": "What the driver has not handed out.",
+}
+
+Slots = dict[str, Callable[[], object]]
+
+
+def cache_note(ledger: Ledger) -> str:
+    """Return fragmentation beside the stranded bytes, since it means little alone."""
+    if not ledger.cached_free or ledger.stranded is None:
+        return ""
+    share = "" if ledger.fragmentation is None else f", fragmentation {ledger.fragmentation:.0%}"
+    return f"{size(ledger.stranded)} stranded{share}"
+
+
+def ledger_bars(ledger: Ledger, holders: Sequence[Holder] = ()) -> Bars:
+    """Return the ledger's parts, each opening to what is known of it."""
+    notes = {
+        "allocated": ", ".join(f"{named(h)} {size(h.bytes)}" for h in holders[:1]),
+        "cached_free": cache_note(ledger),
+        "context": "inferred" * ledger.context_inferred,
+        "other_processes": count(len(ledger.processes), "process") if ledger.processes else "",
+    }
+    cache = (
+        ("stranded", ledger.stranded),
+        ("can go back to the driver", ledger.releasable),
+        ("in private pools", ledger.private),
+    )
+    details: dict[str, list[Block]] = {
+        "allocated": [holders_table(holders[:8])] if holders else [],
+        "cached_free": [Table((), [(name, size(n)) for name, n in cache if n], "lr")],
+        "other_processes": [
+            Table((), [(process_label(p), size(p.bytes)) for p in ledger.processes], "lr")
+        ],
+    }
+    parts = [
+        Part(
+            LABELS[p],
+            getattr(ledger, p),
+            COLOURS[p],
+            notes.get(p, ""),
+            [Text(_MEANINGS[p], quiet=True), *details.get(p, [])],
+        )
+        for p in PARTS
+        if getattr(ledger, p) is not None or (ledger.total is not None and p != "unattributed")
+    ]
+    return Bars(parts, sum(part.size or 0 for part in parts), stacked=True)
+
+
+def ledger_page(ledgers: Sequence[Ledger]) -> Page:
+    """Return the page of `%gpumem status`."""
+    blocks: list[Block] = []
+    for ledger in ledgers:
+        largest = f"{'at least ' * ledger.largest_is_bound}{size(ledger.largest_allocatable)}"
+        blocks.append(
+            Heading(
+                f"{card_label(ledger)}: the largest allocation that would succeed now is {largest}."
+            )
+        )
+        blocks.append(ledger_bars(ledger))
+        blocks += [Text(f"{process_label(p)} holds {size(p.bytes)}.") for p in ledger.processes[:8]]
+        blocks += [Text(note, quiet=True) for note in _reconciliation(ledger)]
+    return Page(blocks)
+
+
+def _reconciliation(ledger: Ledger) -> Iterator[str]:
+    if ledger.total is not None and ledger.free is not None and ledger.driver_reserved is not None:
+        yield (
+            f"nvidia-smi shows {-((ledger.free - ledger.total) // MiB):,} MiB used of "
+            f"{(ledger.total + ledger.driver_reserved) // MiB:,} MiB. Its total includes "
+            f"{size(ledger.driver_reserved)} that the driver keeps for itself."
+        )
+    if ledger.cap is not None:
+        yield f"This process is capped at {size(ledger.cap)}."
+    yield from ledger_notes(ledger)
+
+
+def _about(holder: Holder) -> Iterator[str]:
+    if holder.kind in (Kind.OUTPUT, Kind.GARBAGE, Kind.LIBRARY):
+        yield holder.kind.value
+    if holder.largest:
+        yield (
+            holder.largest
+            if holder.tensors == 1
+            else f"{count(holder.tensors, 'tensor')}, the largest {holder.largest}"
+        )
+    elif holder.tensors:
+        yield count(holder.tensors, "block")
+    if holder.viewed is not None:
+        yield f"its views show only {size(holder.viewed)}"
+    if holder.graph:
+        yield f"{size(holder.graph)} through its autograd graph"
+    if holder.shared_with:
+        others = ", ".join(f"`{name}`" for name in holder.shared_with)
+        yield f"dropping it alone frees {size(holder.frees)}; also held by {others}"
+    if holder.line:
+        yield f"made at {holder.line.label}"
+    if holder.since_cell is not None:
+        yield f"growing since cell {holder.since_cell}"
+
+
+def holders_table(holders: Sequence[Holder]) -> Table:
+    """Return one row for each holder."""
+    rows = [
+        (named(h), size(h.bytes), ", ".join(list(h.roles)[:3]), "; ".join(_about(h)))
+        for h in holders
+    ]
+    return Table(("holder", "bytes", "role", ""), rows, "lrll", [holder.name for holder in holders])
+
+
+def strip_title(strip: Strip) -> str:
+    """Return what a strip of the map is."""
+    what = (
+        f"Segment at {strip.address:#x}"
+        if strip.segments == 1
+        else f"{strip.segments:,} similar segments"
+    )
+    return f"{what}: {size(strip.size)}"
+
+
+def block_cells(rows: Sequence[BlockRow]) -> list[list[str]]:
+    """Return an opened segment's rows."""
+    return [
+        [size(r.offset), size(r.size), r.state, printable(r.holder or ""), printable(r.line or "")]
+        for r in rows
+    ]
+
+
+def map_data(segment_map: SegmentMap) -> dict[str, object]:
+    """Return the map's chart, and what a click on each strip shows without asking the kernel."""
+    strips = [
+        [
+            f"{s.address:x}",
+            s.segments,
+            s.size,
+            s.allocated,
+            s.stranded,
+            s.releasable,
+            s.largest_gap,
+            s.block_count,
+            start,
+            len(s.bins),
+        ]
+        + (
+            [[[printable(name), n] for name, n in s.holders], block_cells(s.blocks)]
+            if s.holders or s.blocks
+            else []
+        )
+        for s, start in zip(segment_map.strips, charts.map_starts(segment_map))
+    ]
+    states = [
+        {"label": STATE_NAMES[state], "colour": colour} for state, colour in STATE_COLOURS.items()
+    ]
+    return {
+        "figure": charts.map_chart(segment_map),
+        "columns": COLUMNS,
+        "states": states,
+        "strips": strips,
+    }
+
+
+def _static_map(segment_map: SegmentMap) -> Iterator[Block]:
+    strips = sorted(segment_map.strips, key=lambda s: (-s.stranded, -s.size))[:_STATIC_STRIPS]
+    widest = max(strip.size for strip in strips)
+    yield Text(
+        "Segments, those with the most stranded first: allocated in blue, stranded in orange.",
+        quiet=True,
+    )
+    for strip in strips:
+        runs = [
+            (STATE_COLOURS[state], len(list(run)) / len(strip.bins))
+            for state, run in groupby(strip.bins)
+        ]
+        pins = f", {strip.holders[0][0]}" if strip.holders else ""
+        detail: list[Block] = [
+            Text(strip_title(strip), quiet=True),
+            Table(("offset", "bytes", "", "", ""), block_cells(strip.blocks), "rrlll"),
+        ]
+        yield Stripes(
+            f"{size(strip.size)}, {size(strip.stranded)} stranded{pins}",
+            strip.size / widest,
+            runs[:60],
+            detail,
+        )
+
+
+def evidence(
+    holders: Sequence[Holder],
+    pools: Sequence[Holder],
+    segment_map: SegmentMap | None,
+    beside_map: Sequence[Block] = (),
+) -> tuple[list[Block], Slots]:
+    """Return the treemap, the segment map and the holders' table, which link to each other."""
+    blocks: list[Block] = []
+    slots: Slots = {}
+    if holders:
+        blocks.append(Slot("treemap"))
+        slots["treemap"] = lambda: {
+            "holder": charts.treemap(holders),
+            "role": charts.treemap(holders, by_role=True),
+        }
+    if segment_map is not None and segment_map.strips:
+        blocks += [Slot("map", list(_static_map(segment_map))), *beside_map]
+        slots["map"] = lambda: map_data(segment_map)
+    blocks += [holders_table(holders)] if holders else []
+    blocks += [
+        Text(
+            f"Outside that sum, the private pool of {named(pool)} keeps {size(pool.bytes)} of cached free."
+        )
+        if pool.type_name
+        else Text(f"Outside that sum, {pool.name} keeps {size(pool.bytes)} of cached free.")
+        for pool in pools
+    ]
+    return blocks, slots
+
+
+def holders_page(
+    device: str,
+    holders: Sequence[Holder],
+    pools: Sequence[Holder],
+    segment_map: SegmentMap | None,
+    complete: bool,
+) -> Page:
+    """Return the page of `%gpumem who`."""
+    total = sum(holder.bytes for holder in holders)
+    blocks, slots = evidence(holders, pools, segment_map)
+    heading = (
+        f"{size(total)} is allocated on {device}."
+        if holders
+        else f"Nothing is allocated on {device}."
+    )
+    partial = (
+        []
+        if complete
+        else [Text("The search ran out of time, so this list is partial.", quiet=True)]
+    )
+    return Page([Heading(heading), *blocks, *partial], slots)
+
+
+def release_page(release: Release) -> Page:
+    """Return the page of `%gpumem free`."""
+    released = sum(step.released or 0 for step in release.steps)
+    returned = sum(step.returned for step in release.steps)
+    if release.dry_run:
+        heading = f"A dry run: this would release {size(released)}, and return at least {size(returned)} to the driver."
+    else:
+        heading = f"Released {size(released)}, and returned {size(returned)} to the driver."
+    rows = [
+        (s.name, size(s.returned if s.released is None else s.released), s.note)
+        for s in release.steps
+    ]
+    blocks: list[Block] = [Heading(heading), Table((), rows, "lrl")]
+    if release.remaining:
+        verb = "would remain" if release.dry_run else "remains"
+        blocks += [
+            Text(f"{size(release.allocated)} {verb} allocated:"),
+            holders_table(release.remaining),
+        ]
+    return Page(blocks)

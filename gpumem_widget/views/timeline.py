@@ -1,0 +1,147 @@
+"""The timeline: one chart whose rows the kernel sends and the browser keeps adding to."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from gpumem_widget.model.ledger import PARTS
+from gpumem_widget.model.timeline import COLUMN, FIGURES, Cell, Span
+from gpumem_widget.model.units import GiB, MiB, size
+from gpumem_widget.views.charts import GIB_HOVER, area, axis, failure_mark, layout, level
+from gpumem_widget.views.document import Figure
+from gpumem_widget.views.palette import COLOURS, LABELS
+
+_MOST_MARKS = 24
+_STACK = ("context", "other_processes", "unattributed", "allocated", "cached_free")
+"""The steady parts lie at the bottom, where they do not ride on the busy ones."""
+
+Row = list[float | None]
+"""Milliseconds since 1970, then FIGURES with sizes in MiB."""
+
+
+def to_row(span: Span) -> Row:
+    """Return a span's fullest sample, as the browser takes it."""
+    sizes = [
+        None if value is None else round(value / MiB, 1) for value in span.peak[: len(FIGURES)]
+    ]
+    sizes[COLUMN["retries"]] = span.peak[COLUMN["retries"]]
+    return [round(span.end * 1000), *sizes]
+
+
+def parts() -> list[dict[str, str]]:
+    """Return the ledger's parts, in the order of their columns."""
+    return [{"label": LABELS[part], "colour": COLOURS[part]} for part in PARTS]
+
+
+def timeline_chart(
+    total: int | None,
+    host_limit: int | None,
+    cells: Sequence[Cell],
+    running: tuple[int | None, float] | None,
+    failures: Sequence[float],
+    fragmentation: Sequence[tuple[float, float | None]],
+) -> Figure:
+    """Return the chart without its rows. A trace's `meta` is the column that fills it."""
+    line = {"type": "scatter", "mode": "lines"}
+    data: list[dict[str, Any]] = [area(LABELS[p], COLOURS[p], meta=COLUMN[p] + 1) for p in _STACK]
+    data += [
+        area(
+            "stranded",
+            COLOURS["stranded"],
+            meta=COLUMN["stranded"] + 1,
+            yaxis="y2",
+            stackgroup="stranded",
+        ),
+        {
+            **line,
+            "name": "fragmentation",
+            "x": [round(time * 1000) for time, _ in fragmentation],
+            "y": [None if share is None else round(share, 3) for _, share in fragmentation],
+            "yaxis": "y4",
+            "line": {"color": COLOURS["quiet"], "width": 1.5, "shape": "hv"},
+            "hovertemplate": "%{y:.0%}",
+        },
+        {
+            **line,
+            "name": "host RAM",
+            "meta": COLUMN["host"] + 1,
+            "yaxis": "y3",
+            "line": {"color": COLOURS["quiet"], "width": 1.5},
+            "fill": "tozeroy",
+            "fillcolor": COLOURS["free"],
+            "hovertemplate": GIB_HOVER,
+        },
+    ]
+    starts = [(cell.number, cell.start) for cell in cells] + ([running] if running else [])
+    shapes = [_cell_mark(number, start) for number, start in starts[-_MOST_MARKS:]]
+    shapes += [failure_mark(round(time * 1000)) for time in failures[-_MOST_MARKS:]]
+    shapes += [level(total / GiB, f"{size(total)} total")] if total else []
+
+    def upright(domain: list[float], top: int | None, **settings: Any) -> dict[str, Any]:
+        extent = {"range": [0, top / GiB]} if top else {"rangemode": "tozero"}
+        return axis(
+            domain=domain,
+            ticksuffix=" GiB",
+            fixedrange=True,
+            automargin=False,
+            **extent,
+            **settings,
+        )
+
+    limit = f", of {size(host_limit)}" if host_limit else ""
+    return {
+        "data": data,
+        "layout": layout(
+            330,
+            margin={"l": 54, "r": 38, "t": 16, "b": 22},
+            showlegend=False,
+            hovermode="x unified",
+            hoversubplots="axis",
+            xaxis=axis(
+                type="date", anchor="y3", showgrid=False, automargin=False, hoverformat="%H:%M:%S"
+            ),
+            yaxis=upright([0.42, 1], total),
+            yaxis2=upright([0.19, 0.35], None, nticks=3),
+            yaxis3=upright([0, 0.11], host_limit, nticks=2),
+            yaxis4=axis(
+                overlaying="y2",
+                side="right",
+                range=[0, 1.05],
+                tickvals=[0, 1],
+                tickformat=".0%",
+                showgrid=False,
+                fixedrange=True,
+                automargin=False,
+            ),
+            shapes=shapes,
+            annotations=[
+                _caption("stranded, and fragmentation as a line", 0.35),
+                _caption(f"host RAM{limit}", 0.11),
+            ],
+        ),
+    }
+
+
+def _cell_mark(number: int | None, start: float) -> dict[str, Any]:
+    mark = failure_mark(round(start * 1000), f"[{number or ' '}]")
+    mark["line"] = {"color": "rgba(140,146,156,0.55)", "width": 1}
+    mark["label"] |= {"xanchor": "left", "font": {"size": 10}}
+    return mark | {"y0": 0.42}
+
+
+def _caption(text: str, y: float) -> dict[str, Any]:
+    place = {
+        "xref": "paper",
+        "yref": "paper",
+        "x": 0,
+        "y": y,
+        "xanchor": "left",
+        "yanchor": "bottom",
+    }
+    return {
+        "text": text,
+        "showarrow": False,
+        "font": {"size": 10},
+        "opacity": 0.75,
+        "borderpad": 0,
+        **place,
+    }

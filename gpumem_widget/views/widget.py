@@ -1,0 +1,99 @@
+"""The widgets. They only carry data: each channel is a JSON text that stands alone."""
+
+import gzip
+import hashlib
+import json
+from collections.abc import Callable
+from typing import Any
+
+import anywidget
+import ipywidgets
+import traitlets
+
+from gpumem_widget.views.document import Page
+from gpumem_widget.views.html import asset, slot_data, to_html
+
+Handler = Callable[[dict[str, Any]], None]
+
+
+def _channel() -> "traitlets.Unicode[str, str | bytes]":
+    return traitlets.Unicode("null").tag(sync=True)
+
+
+class _Bundle(anywidget.AnyWidget):
+    """plotly.js and our own code, sent to a front end once and shared by every widget."""
+
+    _esm = "export default {};"
+    source = traitlets.Bytes().tag(sync=True)
+
+
+_shared: list[_Bundle] = []
+
+
+def _bundle() -> _Bundle:
+    if not _shared or _shared[0].comm is None:
+        _shared[:] = [_Bundle(source=gzip.compress(asset("widget.js").encode(), 4))]
+    return _shared[0]
+
+
+class _Carrier(anywidget.AnyWidget):
+    _esm = asset("loader.js")
+    _css = asset("style.css")
+    bundle = traitlets.Instance(_Bundle).tag(sync=True, **ipywidgets.widget_serialization)
+    digest = traitlets.Unicode(hashlib.sha256(asset("widget.js").encode()).hexdigest()[:12]).tag(
+        sync=True
+    )
+    mark = traitlets.Unicode().tag(sync=True)
+    answer = _channel()
+
+    def __init__(self, **traits: object) -> None:
+        super().__init__(bundle=_bundle(), **traits)
+        self.handler: Handler | None = None
+        self.on_msg(self._receive)
+
+    def _receive(self, _: object, content: object, __: object) -> None:
+        if self.handler is not None and isinstance(content, dict):
+            self.handler(content)
+
+    def put(self, channel: str, value: object) -> None:
+        """Send a value, if it differs from the channel's last."""
+        setattr(self, channel, to_json(value))
+
+
+class PageWidget(_Carrier):
+    """Adds charts to a static page that is marked `mark`, or shows them below it."""
+
+    page = _channel()
+
+
+class DashboardWidget(_Carrier):
+    """The dashboard."""
+
+    frame = _channel()
+    history = _channel()
+    segments = _channel()
+    blocks = _channel()
+    holders = _channel()
+    cells = _channel()
+    report = _channel()
+    ranks = _channel()
+
+    fallback: Callable[[], tuple[str, str]]
+    """Gives the text and the HTML to show where there are no widgets."""
+
+    def __repr__(self) -> str:
+        return self.fallback()[0]
+
+    def _repr_mimebundle_(self, **_: object) -> tuple[dict[str, object], dict[str, object]]:
+        data, metadata = super()._repr_mimebundle_()
+        return {**data, "text/html": self.fallback()[1]}, metadata
+
+
+def to_json(value: object) -> str:
+    """Return compact JSON."""
+    return json.dumps(value, separators=(",", ":"))
+
+
+def page_data(page: Page) -> dict[str, object]:
+    """Return a page as the dashboard's tabs take it."""
+    return {"html": to_html(page, styled=False), "slots": slot_data(page)}

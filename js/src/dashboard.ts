@@ -1,0 +1,271 @@
+import { button, h, keepKeys } from "./dom";
+import { age } from "./format";
+import { ledgerView } from "./ledger";
+import { MapView } from "./map";
+import { PAGE_CHANNELS, Tabs } from "./tabs";
+import { type Range, Timeline } from "./timeline";
+import {
+  type Frame,
+  type History,
+  type MapData,
+  type Model,
+  mergeRows,
+  type Row,
+  read,
+} from "./wire";
+
+const FINE_ROWS = 600;
+const WINDOWS = { "1 min": 60e3, "10 min": 600e3, "all time": Number.POSITIVE_INFINITY };
+const ASK_AFTER = 3e3;
+const ACKNOWLEDGE_EVERY = 60e3;
+const LONGEST_PLAY = 30e3;
+
+/** One view of the dashboard, live or on a recording. */
+export class Dashboard {
+  private history: History;
+  private frame: Frame | null = null;
+  private segments: MapData | null = null;
+  private fine: Row[] = [];
+  private rows: Row[] = [];
+  private zoom?: Range;
+  /** Live: whether the picture is frozen. Replay: whether the cursor stands still. */
+  private paused: boolean;
+  private cursor?: number;
+  private sought = -1;
+  private received = Date.now();
+  private spoke = Date.now();
+  private asked = false;
+  private visible = true;
+  private drawing = 0;
+
+  private readonly choice = h("select", { "aria-label": "Device" });
+  private readonly title = h("strong", { class: "gm-title" });
+  private readonly age = h("span", { class: "gm-end gm-quiet gm-age" });
+  private readonly notices = h("div", { "aria-live": "polite" });
+  private readonly ledger = h("div");
+  private readonly window = h(
+    "select",
+    { "aria-label": "Time shown" },
+    ...Object.keys(WINDOWS).map((name) => h("option", {}, name)),
+  );
+  private readonly scrubber = h("input", { type: "range", "aria-label": "Time", step: "any" });
+  private readonly pause = button("", () => this.setPaused(!this.paused));
+  private readonly timeline = new Timeline((range) => this.setZoom(range));
+  private readonly map: MapView;
+  private readonly tabs: Tabs;
+  private readonly disposers: (() => void)[] = [];
+
+  constructor(
+    private readonly model: Model,
+    host: HTMLElement,
+  ) {
+    this.history = read<History>(model, "history") as History;
+    const { replay } = this.history;
+    this.paused = replay !== null;
+    this.map = new MapView(replay ? {} : { askBlocks: (address) => this.send("blocks", address) });
+    const hint = h("span", { class: "gm-end gm-quiet" }, "Drag to zoom, double-click to go back");
+    const controls = h(
+      "div",
+      { class: "gm-row" },
+      this.pause,
+      ...(replay ? [this.scrubber] : [this.window, hint]),
+    );
+    this.tabs = new Tabs(
+      model,
+      h("div", { role: "tabpanel" }, controls, this.timeline.element, this.map.element),
+      !replay,
+    );
+    const badge = h("code", { class: "gm-badge" }, replay ? `replay of ${replay.name}` : "live");
+    const header = h("div", { class: "gm-row" }, this.title, this.choice, badge, this.age);
+    const root = h(
+      "div",
+      { class: "gm gm-dashboard tex2jax_ignore mathjax_ignore" },
+      header,
+      this.notices,
+      this.ledger,
+      this.tabs.element,
+    );
+    host.append(root);
+    keepKeys(root);
+    this.listen(root);
+    this.takeHistory();
+    this.takeFrame();
+    this.takeSegments();
+    this.send("shown");
+  }
+
+  dispose(): void {
+    for (const dispose of this.disposers) dispose();
+    cancelAnimationFrame(this.drawing);
+    for (const part of [this.timeline, this.map, this.tabs]) part.dispose();
+    try {
+      this.send("hidden");
+    } catch {
+      // The kernel has gone, so there is nobody to tell.
+    }
+  }
+
+  private listen(root: HTMLElement): void {
+    const on = (channel: string, callback: () => void) => {
+      this.model.on(`change:${channel}`, callback);
+      this.disposers.push(() => this.model.off(`change:${channel}`, callback));
+    };
+    on("history", () => this.takeHistory());
+    on("frame", () => this.takeFrame());
+    on("segments", () => this.takeSegments());
+    on("blocks", () => {
+      const blocks = read<{ address: string; rows: string[][] }>(this.model, "blocks");
+      if (blocks) this.map.showBlocks(blocks.address, blocks.rows);
+    });
+    for (const channel of PAGE_CHANNELS) on(channel, () => this.tabs.refresh(channel));
+    this.choice.addEventListener("change", () => this.send("choose", this.choice.selectedIndex));
+    this.window.addEventListener("change", () => this.setZoom(undefined));
+    this.scrubber.addEventListener("input", () => {
+      this.cursor = Number(this.scrubber.value);
+      this.setPaused(true);
+    });
+    root.addEventListener(
+      "pointerenter",
+      () => Date.now() - this.received > ASK_AFTER && this.send("ask"),
+    );
+    const watcher = new IntersectionObserver((entries) => {
+      this.visible = entries.at(-1)?.isIntersecting ?? true;
+      this.redraw();
+    });
+    watcher.observe(root);
+    const timer = setInterval(() => this.beat(), 250);
+    this.disposers.push(
+      () => watcher.disconnect(),
+      () => clearInterval(timer),
+    );
+  }
+
+  private send(type: string, value?: unknown): void {
+    this.spoke = Date.now();
+    this.model.send({ type, value });
+  }
+
+  private takeHistory(): void {
+    const history = read<History>(this.model, "history") as History;
+    if (history.device !== this.history.device) {
+      [this.fine, this.sought, this.cursor, this.zoom] = [[], -1, undefined, undefined];
+      this.paused = history.replay !== null;
+    }
+    this.history = history;
+    if (this.choice.length !== history.choices.length) {
+      this.choice.replaceChildren(...history.choices.map((name) => h("option", {}, name)));
+    }
+    this.choice.selectedIndex = history.device;
+    this.choice.hidden = history.choices.length < 2;
+    this.title.textContent = this.choice.hidden ? (history.choices[0] ?? "") : "gpumem";
+    this.sought = -1;
+    this.advance();
+  }
+
+  private takeFrame(): void {
+    const frame = read<Frame>(this.model, "frame");
+    if (frame?.device !== this.history.device) return;
+    [this.received, this.asked] = [Date.now(), false];
+    this.fine = mergeRows(this.fine, frame.rows).slice(-FINE_ROWS);
+    // The kernel slows down when it hears nothing, since it may be sending to nobody.
+    if (Date.now() - this.spoke > ACKNOWLEDGE_EVERY) this.send("heard");
+    if (!this.paused) this.frame = frame;
+    this.advance();
+  }
+
+  private takeSegments(): void {
+    if (this.paused && !this.history.replay) return;
+    this.segments = read<MapData>(this.model, "segments");
+    this.map.show(this.segments);
+    this.redraw();
+  }
+
+  private advance(): void {
+    if (this.paused && !this.history.replay) return;
+    this.rows = mergeRows(this.history.rows, this.fine);
+    this.redraw();
+  }
+
+  private setPaused(paused: boolean): void {
+    const [first, last] = [this.rows[0]?.[0], this.rows.at(-1)?.[0] ?? 0];
+    this.paused = paused;
+    if (!paused && this.history.replay) {
+      if ((this.cursor ?? last) >= last) this.cursor = first;
+    } else if (!paused) {
+      this.zoom = undefined;
+      this.takeFrame();
+      this.takeSegments();
+    }
+    this.redraw();
+  }
+
+  private setZoom(range: Range | undefined): void {
+    this.zoom = range;
+    this.setPaused(range !== undefined || this.history.replay !== null);
+  }
+
+  /** Four times a second: the age of the picture, and a playing replay's cursor. */
+  private beat(): void {
+    const [first, last] = [this.rows[0]?.[0] ?? 0, this.rows.at(-1)?.[0] ?? 0];
+    if (this.history.replay) {
+      if (this.paused || this.cursor === undefined) return;
+      this.cursor = Math.min(last, this.cursor + 250 * Math.max(1, (last - first) / LONGEST_PLAY));
+      this.setPaused(this.cursor >= last);
+      return;
+    }
+    const silence = Date.now() - this.received;
+    // Some front ends drop what a kernel's thread sends. Ask once: an idle card sends nothing.
+    if (silence > ASK_AFTER && !this.asked) {
+      this.asked = true;
+      this.send("ask");
+    }
+    const newest = (this.fine.at(-1)?.[0] ?? last) + silence;
+    const labels: [HTMLElement, string][] = [
+      [this.age, `${this.paused ? "paused · " : ""}updated ${age(newest - last)}`],
+      [this.map.note, this.segments?.time ? `read ${age(newest - this.segments.time)}` : ""],
+    ];
+    for (const [element, text] of labels)
+      if (element.textContent !== text) element.textContent = text;
+  }
+
+  private redraw(): void {
+    cancelAnimationFrame(this.drawing);
+    if (this.visible) this.drawing = requestAnimationFrame(() => this.draw());
+  }
+
+  private draw(): void {
+    const started = performance.now();
+    const { replay, parts, chart } = this.history;
+    const [first, last] = [this.rows[0]?.[0] ?? 0, this.rows.at(-1)?.[0] ?? 0];
+    const moment = replay ? (this.cursor ?? last) : last;
+    const row = this.rows.findLast(([time]) => time <= moment);
+    if (!row) return;
+    this.pause.textContent = !this.paused ? "Pause" : replay ? "Play" : "Resume";
+    this.ledger.replaceChildren(
+      ...ledgerView(row, parts, this.frame, this.segments?.fragmentation),
+    );
+    const notices = replay?.notices ?? this.frame?.notices ?? [];
+    if (this.notices.textContent !== notices.join("")) {
+      this.notices.replaceChildren(
+        ...notices.map((text) => h("div", { class: "gm-notice" }, text)),
+      );
+    }
+    const span = replay ? last - first : WINDOWS[this.window.value as keyof typeof WINDOWS];
+    const from = Math.min(Math.max(first, last - span), last - 1e3);
+    const range = this.zoom ?? [from, last + (last - from) / 200];
+    this.timeline.show(chart, this.rows, range, replay ? moment : undefined);
+    if (replay) this.seek(replay.maps, [first, last], moment);
+    this.ledger.dataset.redrawMs = (performance.now() - started).toFixed(1);
+  }
+
+  private seek(maps: number[], [first, last]: Range, moment: number): void {
+    Object.assign(this.scrubber, { min: first, max: last, value: moment });
+    this.age.textContent = new Date(moment).toLocaleString();
+    const read = this.segments?.time;
+    this.map.note.textContent = read ? `read at ${new Date(read).toLocaleTimeString()}` : "";
+    const position =
+      moment >= last ? maps.length - 1 : maps.findLastIndex((time) => time <= moment);
+    if (position !== this.sought && maps[position] !== read) this.send("seek", position);
+    this.sought = position;
+  }
+}

@@ -1,0 +1,124 @@
+import { Chart } from "./chart";
+import { button, h, keepKeys } from "./dom";
+import { MapView } from "./map";
+import { type Model, read, type Slots } from "./wire";
+
+type Dispose = () => void;
+
+function addCopyButtons(page: HTMLElement): void {
+  for (const code of page.querySelectorAll(".gm-copyable:not(:has(button))")) {
+    const text = code.textContent ?? "";
+    const copy = button("Copy", () => {
+      navigator.clipboard?.writeText(text).then(
+        () => copy.replaceChildren("Copied"),
+        () => copy.replaceChildren("Select it to copy"),
+      );
+    });
+    code.append(copy);
+  }
+}
+
+/** The button that runs `%gpumem free`, and what the kernel answers. */
+function addFreeButton(slot: Element, model: Model): Dispose {
+  const answer = h("div", { "aria-live": "polite" });
+  const free = button("Run %gpumem free", () => {
+    answer.replaceChildren("Waiting for the kernel. Memory is released once no cell is running.");
+    model.send({ type: "free" });
+  });
+  const show = () => {
+    // The kernel escaped every text in this.
+    answer.innerHTML = read<{ html: string }>(model, "answer")?.html ?? "";
+  };
+  model.on("change:answer", show);
+  slot.replaceChildren(free, answer);
+  return () => model.off("change:answer", show);
+}
+
+/** Fills a static page's slots with charts. The treemap, map and table select each other. */
+export function enhance(page: HTMLElement, slots: Slots, model?: Model): Dispose {
+  const disposers: Dispose[] = [];
+  const fill = (name: string, ...nodes: Node[]) =>
+    page.querySelector(`.gm-slot-${name}`)?.replaceChildren(...nodes);
+  const rows = [...page.querySelectorAll<HTMLElement>("tr[data-holder]")];
+  let chosen: string[] = [];
+  let drawTreemap = () => {};
+  const choose = (names: string[]) => {
+    chosen = names;
+    for (const row of rows)
+      row.classList.toggle("gm-chosen", names.includes(row.dataset.holder ?? ""));
+    drawTreemap();
+  };
+  const map =
+    slots.map &&
+    new MapView({ onOpen: (strip) => choose(strip?.holders.map(([name]) => name) ?? []) });
+  const pick = (name: string | undefined) => {
+    const next = name && (chosen.length !== 1 || chosen[0] !== name) ? name : undefined;
+    choose(next ? [next] : []);
+    map?.outline(next);
+  };
+  keepKeys(page);
+  addCopyButtons(page);
+  if (map) {
+    fill("map", map.element);
+    map.show(slots.map ?? null);
+    disposers.push(() => map.dispose());
+  }
+  for (const row of rows) {
+    row.tabIndex = 0;
+    row.addEventListener("click", () => pick(row.dataset.holder));
+    row.addEventListener("keydown", (event) => event.key === "Enter" && pick(row.dataset.holder));
+  }
+  const { treemap } = slots;
+  if (treemap) {
+    let by: "holder" | "role" = "holder";
+    const chart = new Chart("Treemap of allocated memory", {
+      plotly_treemapclick: (event: { points: { customdata?: string }[] }) => {
+        pick(event.points[0]?.customdata);
+        return false; // no zoom: a click selects
+      },
+    });
+    const switches = (["holder", "role"] as const).map((mode) =>
+      button(`By ${mode}`, () => {
+        by = mode;
+        drawTreemap();
+      }),
+    );
+    drawTreemap = () => {
+      const trace = treemap[by].data[0] as { customdata: string[]; marker: { colors: string[] } };
+      const faded = (i: number) => chosen.length && !chosen.includes(trace.customdata[i] ?? "");
+      const colors = trace.marker.colors.map((colour, i) => (faded(i) ? "#7f8894" : colour));
+      chart.show({ ...treemap[by], data: [{ ...trace, marker: { ...trace.marker, colors } }] });
+      for (const item of switches) item.ariaPressed = String(item.textContent === `By ${by}`);
+    };
+    fill("treemap", h("div", { class: "gm-row" }, ...switches), chart.element);
+    drawTreemap();
+    disposers.push(() => chart.dispose());
+  }
+  if (slots.chart) {
+    const chart = new Chart("Chart of the figures on this page");
+    fill("chart", chart.element);
+    chart.show(slots.chart);
+    disposers.push(() => chart.dispose());
+  }
+  const freeSlot = page.querySelector(".gm-slot-free");
+  if (model && freeSlot) disposers.push(addFreeButton(freeSlot, model));
+  return () => {
+    for (const dispose of disposers) dispose();
+  };
+}
+
+/** Enhances a page with what its widget carries. */
+export function enhanceFrom(model: Model, page: HTMLElement): Dispose {
+  const data = read<{ slots: Slots; free: boolean }>(model, "page");
+  return enhance(page, data?.slots ?? {}, data?.free ? model : undefined);
+}
+
+/** Shows the charts on their own, where a front end keeps each output apart from the others. */
+export function renderCharts(model: Model, host: HTMLElement): Dispose {
+  const slots = ["free", "treemap", "map", "chart"].map((name) =>
+    h("div", { class: `gm-slot-${name}` }),
+  );
+  const page = h("div", { class: "gm" }, ...slots);
+  host.append(page);
+  return enhanceFrom(model, page);
+}

@@ -1,0 +1,91 @@
+import { button, h } from "./dom";
+import { enhance } from "./page";
+import { type Model, type PageData, read } from "./wire";
+
+const TITLES = {
+  card: "Card",
+  holders: "Holders",
+  cells: "Cells",
+  report: "Report",
+  ranks: "Ranks",
+};
+type Name = keyof typeof TITLES;
+export const PAGE_CHANNELS = ["holders", "cells", "report", "ranks"] as const;
+
+/** The dashboard's tabs. All but the first are pages that the kernel sends. */
+export class Tabs {
+  private readonly list = h("div", { class: "gm-row gm-tabs", role: "tablist" });
+  private readonly panel = h("div", { role: "tabpanel", class: "gm-panel" });
+  private readonly buttons = new Map<Name, HTMLButtonElement>();
+  readonly element: HTMLElement;
+  private current: Name = "card";
+  private disposePage = () => {};
+
+  constructor(
+    private readonly model: Model,
+    private readonly card: HTMLElement,
+    private readonly live: boolean,
+  ) {
+    for (const [name, title] of Object.entries(TITLES) as [Name, string][]) {
+      const tab = button(title, () => this.select(name));
+      tab.role = "tab";
+      this.buttons.set(name, tab);
+    }
+    this.list.append(...this.buttons.values());
+    this.list.addEventListener("keydown", (event) => {
+      const step = { ArrowRight: 1, ArrowLeft: -1 }[event.key];
+      const tabs = [...this.buttons.values()].filter((tab) => !tab.hidden);
+      const next =
+        step && tabs.at((tabs.indexOf(event.target as HTMLButtonElement) + step) % tabs.length);
+      if (next) {
+        next.focus();
+        next.click();
+      }
+    });
+    this.element = h("div", {}, this.list, card, this.panel);
+    this.refresh();
+  }
+
+  /** Brings the tabs up to date, and the open page too if its channel is the one that changed. */
+  refresh(changed?: Name): void {
+    for (const [name, tab] of this.buttons) {
+      const askable = this.live && (name === "holders" || name === "cells");
+      tab.hidden = name !== "card" && !askable && this.model.get(name) === "null";
+      tab.ariaSelected = String(name === this.current);
+      tab.tabIndex = name === this.current ? 0 : -1;
+    }
+    this.card.hidden = this.current !== "card";
+    if (changed === this.current) this.showPage(read<PageData>(this.model, changed));
+  }
+
+  dispose(): void {
+    this.disposePage();
+  }
+
+  private select(name: Name): void {
+    this.current = name;
+    this.refresh();
+    this.showPage(
+      name === "card" || (this.live && name === "holders")
+        ? null
+        : read<PageData>(this.model, name),
+    );
+    if (this.live) this.model.send({ type: "tab", value: name });
+  }
+
+  private showPage(page: PageData | null): void {
+    this.disposePage();
+    this.disposePage = () => {};
+    if (!page) {
+      const waiting = this.live
+        ? "Waiting for the kernel, which answers once no cell is running…"
+        : "Nothing was recorded.";
+      this.panel.replaceChildren(this.current === "card" ? "" : waiting);
+      return;
+    }
+    // The kernel escaped every text in this.
+    this.panel.innerHTML = page.html;
+    const root = this.panel.firstElementChild as HTMLElement;
+    this.disposePage = enhance(root, page.slots, this.live ? this.model : undefined);
+  }
+}

@@ -1,0 +1,103 @@
+/** What the kernel sends. Each channel is a JSON text that stands alone. */
+
+export interface Model {
+  get(name: string): unknown;
+  on(event: string, callback: () => void): void;
+  off(event: string, callback: () => void): void;
+  send(message: { type: string; value?: unknown }): void;
+  widget_manager: { get_model(id: string): Promise<Pick<Model, "get">> };
+}
+
+export interface Shape {
+  xref?: string;
+  x0?: number;
+  label?: object;
+  [setting: string]: unknown;
+}
+
+export interface Figure {
+  data: { meta?: number; z?: (number | null)[][]; [setting: string]: unknown }[];
+  layout: { xaxis?: object; shapes?: Shape[]; [setting: string]: unknown };
+}
+
+export interface Key {
+  label: string;
+  colour: string;
+}
+
+/** Milliseconds since 1970, the ledger's six parts, and then the columns below. Sizes are MiB. */
+export type Row = [number, ...(number | null)[]];
+export const COLUMN = { stranded: 7, largest: 8, requested: 9, retries: 10 } as const;
+
+export interface Frame {
+  time: number;
+  device: number;
+  rows: Row[];
+  bound: boolean;
+  inferred: boolean;
+  processes: string[];
+  notices: string[];
+}
+
+export interface History {
+  device: number;
+  choices: string[];
+  parts: Key[];
+  chart: Figure;
+  rows: Row[];
+  replay: { name: string; maps: number[]; notices: string[] } | null;
+}
+
+export type PackedStrip = [
+  address: string,
+  segments: number,
+  size: number,
+  allocated: number,
+  stranded: number,
+  releasable: number,
+  largestGap: number,
+  blockCount: number,
+  start: number,
+  length: number,
+  holders?: [string, number][],
+  blocks?: string[][],
+];
+
+export interface MapData {
+  figure: Figure;
+  columns: number;
+  states: Key[];
+  strips: PackedStrip[];
+  time?: number;
+  fragmentation?: number | null;
+}
+
+export interface Slots {
+  chart?: Figure;
+  map?: MapData;
+  treemap?: { holder: Figure; role: Figure };
+}
+
+export interface PageData {
+  html: string;
+  slots: Slots;
+}
+
+export function read<T>(model: Pick<Model, "get">, channel: string): T | null {
+  return JSON.parse(String(model.get(channel) ?? "null"));
+}
+
+export function unpack(packed: PackedStrip) {
+  const [address, segments, size, allocated, stranded, releasable, largestGap, blockCount] = packed;
+  const [start, length, holders, blocks] = [packed[8], packed[9], packed[10] ?? [], packed[11]];
+  const figures = { size, allocated, stranded, releasable, largestGap, blockCount };
+  return { address, segments, ...figures, start, length, holders, blocks };
+}
+
+export type Strip = ReturnType<typeof unpack>;
+
+/** Every row is a real sample, so coarse and fine ones can simply be joined by time. */
+export function mergeRows(first: readonly Row[], second: readonly Row[]): Row[] {
+  const byTime = new Map([...first, ...second].map((row) => [row[0], row]));
+  return [...byTime.values()].sort((a, b) => a[0] - b[0]);
+}

@@ -1,0 +1,92 @@
+import gc
+import os
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+from IPython.core.interactiveshell import InteractiveShell
+from traitlets.config import Config
+
+from gpumem_widget.api import monitor as monitors
+from gpumem_widget.probe.scope import forget_last_error
+from tests.support import replay
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.register_profile("fuzz", max_examples=20_000, deadline=None, database=None)
+settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "seeded"))
+
+SHARED = Path(__file__).parent.parent.parent / "shared"
+PRELUDE = """
+import torch
+from torch import nn
+MiB = 1 << 20
+_hooks = []
+def blob(mebibytes):
+    return torch.zeros(int(mebibytes * MiB) // 4)
+def run_out(*args, **kwargs):
+    for hook in _hooks:
+        hook()
+"""
+
+
+@pytest.fixture(autouse=True)
+def _isolated(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    yield
+    monitors.install(None)
+
+
+@pytest.fixture
+def bare_shell():
+    """A real IPython shell, with no gpumem in it."""
+    main = sys.modules["__main__"]
+    config = Config()
+    config.HistoryManager.enabled = False
+    shell = InteractiveShell.instance(config=config)
+    yield shell
+    if "gpumem" in shell.extension_manager.loaded:
+        shell.extension_manager.unload_extension("gpumem")
+    shell.InteractiveTB.tb = None
+    shell.reset()
+    shell.cleanup()
+    InteractiveShell.clear_instance()
+    forget_last_error()
+    sys.modules["__main__"] = main
+    gc.collect()
+
+
+@pytest.fixture
+def shell(bare_shell):
+    """A shell with gpumem loaded and no GPU."""
+    bare_shell.extension_manager.load_extension("gpumem")
+    bare_shell.run_cell(PRELUDE).raise_error()
+    return bare_shell
+
+
+@pytest.fixture
+def player(bare_shell):
+    """A shell with gpumem loaded on a replayed card, which cells know as `card`."""
+    card = replay.Player("pinned_segments")
+    replay.install(card)
+    bare_shell.extension_manager.load_extension("gpumem")
+    bare_shell.user_ns["card"] = card
+    return card
+
+
+@pytest.fixture
+def run(bare_shell):
+    """Run a cell that must succeed."""
+
+    def run(cell):
+        result = bare_shell.run_cell(cell, store_history=True)
+        result.raise_error()
+
+    return run
+
+
+def shared(name):
+    if not (SHARED / name).exists():
+        pytest.skip(f"the public {name} are not beside this checkout", allow_module_level=True)
+    return SHARED / name

@@ -1,0 +1,132 @@
+"""Causes and remedies that need holders, from real tensors and tracebacks."""
+
+import pytest
+
+from tests.support.diagnosis import carry_out, diagnose
+
+MODEL = """
+class Net(nn.Module):
+    def __init__(self, width=64, depth=4):
+        super().__init__()
+        self.layers = nn.Sequential(*[nn.Sequential(nn.Linear(width, width), nn.Tanh()) for _ in range(depth)])
+    def forward(self, x):
+        return self.layers(x)
+def fail_at(module, calls=1):
+    seen = []
+    def hook(*args):
+        seen.append(1)
+        if len(seen) >= calls: run_out()
+    module.register_forward_pre_hook(hook)
+    return module
+model = Net()
+def batch(n): return torch.ones(n, 64)
+"""
+BIG = "model = Net(1024); optimizer = torch.optim.Adam(model.parameters())\n"
+STEP = "model(torch.ones(1, 1024)).sum().backward(); optimizer.step()\n"
+
+CASES = {
+    "a batch that is too large": ("fail_at(model.layers[3]);", "model(batch(8192)).sum().backward()", "activations", None),
+    "a step split over lines": ("head = fail_at(nn.Tanh())", "out = model(batch(8192))\nloss = head(out)", "activations", None),
+    "a siamese step": ("fail_at(model.layers[0], 2);", "a = model(batch(8192))\nb = model(batch(64))", "activations", None),
+    "backward": ("model.layers[3][0].weight.register_hook(run_out);", "out = model(batch(8192))\nloss = out.sum()\nloss.backward()", "activations", None),
+    "a function's own tensors": ("def f():\n    a = blob(8)\n    run_out()", "f()", "activations", "a"),
+    "summed losses": ("fail_at(model.eval(), 20);", "total = 0\nfor _ in range(30):\n    total = total + model(batch(512)).sum()", "kept_graph", "total"),
+    "losses in a function's list": ("fail_at(model, 20)\ndef f():\n    losses = []\n    for _ in range(30): losses.append(model(batch(512)).sum())", "f()", "kept_graph", "losses"),
+    "a state that is never detached": ("fail_at(model, 20); h = batch(512)", "for _ in range(30):\n    h = model(h)", "kept_graph", "h"),
+    "an earlier cell's output": ("out = model(batch(8192)); fail_at(model);", "out = model(batch(8))", "kept_graph", "out"),
+    "predictions that pile up": ("fail_at(model, 20); results = {'y': []}", "with torch.no_grad():\n    for _ in range(30): results['y'].append(model(batch(2048)))", "variable", 'results["y"]'),
+    "a tensor grown by cat": ("def f():\n    ys = blob(8)\n    ys = torch.cat([ys, blob(1), run_out() or blob(1)])", "f()", "variable", "ys"),
+    "a data set on the card": ("data = batch(65536); fail_at(model);", "model(data[:64])", "variable", "data"),
+    "a model that nothing uses": ("old = Net(1024); fail_at(model);", "model(batch(64))", "variable", "old"),
+    "an optimizer without its model": (BIG + STEP + "del model", "model = Net(256, 1)._apply(lambda t: run_out() or t)", "variable", "optimizer"),
+    "a model built twice": (BIG, "model = Net(256, 1)._apply(lambda t: run_out() or t)", "duplicate_model", "model"),
+    "a teacher and its student": ("teacher = Net(1024); student = fail_at(Net(1024, 1))", "x = torch.ones(1, 1024)\nstudent(x)\nteacher(x);", "weights", "teacher"),
+    "Adam's state": (BIG + STEP + "optimizer.register_step_post_hook(run_out);", STEP, "optimizer_state", "optimizer"),
+    "gradients": ("model = Net(1024); model.layers[1][0].weight.register_hook(run_out);", "model(torch.ones(1, 1024)).sum().backward()", "gradients", "model"),
+    "weights": ("", "model = Net(1024)\nmodel._apply(lambda t: run_out() or t);", "weights", "model"),
+    "an old traceback": ("def f():\n    features = blob(8)\n    1 / 0\nf()", "x = blob(1); run_out()", "stale_traceback", "features"),
+    "the output history": ("blob(8)", "run_out()", "output_history", "Out[2]"),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_finds_the_cause_and_its_holder(name, shell, run):
+    setup, cell, cause, holder = CASES[name]
+    run(MODEL)
+    shell.run_cell(setup, store_history=True)
+    report = diagnose(shell, cell)
+    assert report.cause == cause, report.summary
+    assert holder is None or holder in [h.name for h in report.holders[:3]]
+    if report.remedies[0].code:
+        carry_out(shell, report.remedies[0], cell)
+
+
+def test_a_little_waste_that_covers_the_shortfall_is_not_the_cause(shell, run):
+    run(MODEL + "fail_at(model.layers[3]); spare = blob(0.5)")
+    report = diagnose(shell, "model(batch(8192))", requested=1024)
+    assert report.cause == "activations"
+    assert [contributor.cause for contributor in report.contributors] == ["variable"]
+
+
+def test_says_what_was_running(shell, run):
+    run(MODEL + "fail_at(model.layers[2][0]);")
+    report = diagnose(shell, "x = batch(4096)\nmodel(x)")
+    assert report.phase == "forward"
+    assert "model.layers[2][0] (Linear), given input 0: 4,096 × 64 float32" in report.running
+    assert (report.lines[0].label, report.lines[0].source) == ("Cell 2, line 2", "model(x)")
+
+
+def test_advises_no_grad_first_for_a_model_in_eval_mode(shell, run):
+    run(MODEL + "fail_at(model.eval().layers[3]);")
+    report = diagnose(shell, "scores = model(batch(8192))")
+    assert (
+        report.remedies[0].code
+        == "%gpumem free\nwith torch.no_grad():\n    scores = model(batch(8192))"
+    )
+
+
+def test_rewrites_the_batch_size_where_the_cell_sets_it(shell, run):
+    run(MODEL + "fail_at(model.layers[3]);")
+    remedy = diagnose(shell, "rows = 8192\nmodel(batch(rows)).sum().backward()").remedies[0]
+    carry_out(shell, remedy)
+    assert shell.user_ns["rows"] <= 4096
+    assert f"try {shell.user_ns['rows']:,} in place of 8,192" in remedy.text
+
+
+def test_deleting_a_model_takes_every_name_and_warns(shell, run):
+    run(MODEL + BIG)
+    remedy = diagnose(shell, "model = Net(256, 1)._apply(lambda t: run_out() or t)").remedies[0]
+    assert remedy.code == "del model, optimizer\n%gpumem free"
+    assert "save them first" in remedy.text
+
+
+def test_clones_small_views(shell, run):
+    run("first = [blob(4)[:10] for _ in range(4)]")
+    remedy = diagnose(shell, "run_out()").remedies[0]
+    assert remedy.returns == (16 << 20) - 160
+    carry_out(shell, remedy)
+    assert shell.user_ns["first"][0].untyped_storage().nbytes() == 40
+
+
+def test_collects_garbage_inside_the_loop_that_makes_it(shell, run):
+    run("class Node:\n    def __init__(self): self.t, self.me = blob(1), self")
+    report = diagnose(shell, "for i in range(9):\n    Node()\n    i < 8 or run_out()", strays=True)
+    assert (report.cause, report.holders[0].name) == ("garbage", "Node")
+    assert "for i in range(9):\n    gc.collect()" in report.remedies[0].code
+
+
+def test_shows_the_arithmetic_of_a_request_too_large_and_splits_it(shell, run):
+    run("samples, centroids = torch.rand(60_000, 4), torch.rand(9_000, 4)")
+    cell = "labels = torch.cdist(samples, run_out() or centroids).argmin(1)"
+    report = diagnose(shell, cell, requested=2060 << 20, headroom=200)
+    assert report.cause == "request_too_large"
+    assert "60,000 × 9,000 × 4 B" in report.summary
+    carry_out(shell, report.remedies[0])
+    assert shell.user_ns["labels"].shape == (60_000,)
+
+
+def test_a_hostile_key_stays_a_string_in_the_remedy(shell, run):
+    run("""store = {'"]; import os; boom = 1 #\\n': [blob(4), blob(4)]}""")
+    carry_out(shell, diagnose(shell, "run_out()").remedies[0])
+    assert "boom" not in shell.user_ns
+    assert list(shell.user_ns["store"].values()) == [[]]
