@@ -1,5 +1,5 @@
 import gc
-import sys
+from contextlib import contextmanager
 
 import pytest
 
@@ -13,8 +13,9 @@ def held():
     return {h.name: h.bytes // MiB for h in gpumem.holders("cpu") if h.bytes >= MiB}
 
 
-@pytest.fixture
+@contextmanager
 def mess(run, shell):
+    # Not a fixture, since pytest drops sys.last_value between fixtures and the test.
     run("mine = blob(1)\nblob(2)")
     run("'text is kept'")
     run("""
@@ -39,22 +40,22 @@ def released(result):
     return {step.name: step.released // MiB for step in result.steps if step.released}
 
 
-@pytest.mark.usefixtures("mess")
-def test_says_what_each_step_returned_and_what_holds_the_rest(shell):
-    result = gpumem.free()
+def test_says_what_each_step_returned_and_what_holds_the_rest(run, shell):
+    with mess(run, shell):
+        result = gpumem.free()
     assert released(result) == {"old tracebacks": 7, "output history": 2, "garbage": 5}
     assert result.remaining[0].name == "mine"
     assert held() == {"mine": 1}
     assert shell.user_ns["Out"] == {2: "text is kept"}
 
 
-@pytest.mark.usefixtures("mess")
-def test_a_dry_run_predicts_the_same_and_changes_nothing():
-    before, error = held(), sys.last_value
-    result = gpumem.free(dry_run=True)
+def test_a_dry_run_predicts_the_same_and_changes_nothing(run, shell):
+    with mess(run, shell):
+        before = held()
+        result = gpumem.free(dry_run=True)
+        assert held() == before
     assert released(result) == {"old tracebacks": 7, "output history": 2, "garbage": 5}
-    assert held() == before
-    assert sys.last_value is error
+    assert shell.InteractiveTB.tb is not None
 
 
 def test_releases_two_errors_at_once(run, shell):

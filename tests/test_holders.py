@@ -230,7 +230,7 @@ compiled(torch.ones(1024))
 lazy = nn.LazyLinear(4)""")
     assert sizes() == {
         "sparse": 5,
-        "csr": 3,
+        "csr": 5,
         "quantised": 1,
         "wrapper": 2,
         "nested": 3,

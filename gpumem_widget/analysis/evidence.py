@@ -2,7 +2,7 @@
 
 from gpumem_widget.analysis.causes import Finding, Verdict, empty_card, should_have_fitted
 from gpumem_widget.analysis.pins import pinning_holders
-from gpumem_widget.model.holders import Form, Holder, Kind, Role
+from gpumem_widget.model.holders import NAMELESS_KINDS, Form, Holder, Kind, Role
 from gpumem_widget.model.ledger import Process
 from gpumem_widget.model.report import PYTORCH, Cause, Failure, Moment
 from gpumem_widget.model.units import count, one_line, size
@@ -10,7 +10,7 @@ from gpumem_widget.model.units import count, one_line, size
 
 def named(holder: Holder) -> str:
     """Return the holder's name in backticks, with the call that it is a local of."""
-    if holder.kind in (Kind.TEMPORARY, Kind.UNOWNED, Kind.WORKSPACES):
+    if holder.kind in NAMELESS_KINDS:
         return holder.name
     return f"`{holder.name}`" + (f" in {holder.where}" if holder.where else "")
 

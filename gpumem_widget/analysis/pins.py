@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Collection
 
 from gpumem_widget.analysis import cache, sizing
-from gpumem_widget.model.holders import Holder
+from gpumem_widget.model.holders import NAMELESS_KINDS, Holder
 from gpumem_widget.model.report import Failure
 from gpumem_widget.model.segments import Snapshot
 
@@ -15,7 +15,7 @@ def pinning_holders(failure: Failure) -> list[tuple[Holder, int]]:
     """Return holders with the stranded bytes of the segments that they are the main user of."""
     if failure.snapshot is None or failure.holdings is None:
         return []
-    holders = failure.holdings.holders
+    holders = [h for h in failure.holdings.holders if h.kind not in NAMELESS_KINDS]
     owners = {address: i for i, holder in enumerate(holders) for address in holder.addresses}
     pinned = Counter[int]()
     for segment in failure.snapshot.segments:

@@ -46,6 +46,7 @@ class Kind(Word):
     POOL = "private pool"
 
 
+NAMELESS_KINDS = (Kind.TEMPORARY, Kind.WORKSPACES, Kind.UNOWNED)
 RELEASABLE_KINDS = (Kind.TRACEBACK, Kind.OUTPUT, Kind.GARBAGE)
 
 

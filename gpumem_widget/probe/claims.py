@@ -44,8 +44,14 @@ class Path:
     name: str
     key: int
     parent: int | None = None
-    module: "Path | None" = None
-    """The outermost module on the way here, which gets the credit for weights."""
+    inside: "Path | None" = None
+    is_module: bool = False
+
+    @property
+    def module(self) -> "Path | None":
+        """The outermost module on the way here, which gets the credit for weights."""
+        # Not stored: a path that referred to itself would keep its root until the next collection.
+        return self.inside or (self if self.is_module else None)
 
 
 class Claims:
@@ -113,8 +119,9 @@ class Claims:
     def _labels(self, key: int, path: Path, style: str) -> dict[int, tuple[str, str]]:
         value, children = self.heap.objects[key], set(self.graph[key])
         sort = self.heap.sort(value)
-        if sort is Sort.MODULE and path.module is None:
-            path.module = path
+        path.is_module |= sort is Sort.MODULE
+        if is_a(value, type):
+            return dict.fromkeys(children, ("", "fields"))
         leaf = sort not in (Sort.PLAIN, Sort.MODULE) or (
             is_a(value, dict) and not is_plain_dict(value)
         )

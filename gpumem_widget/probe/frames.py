@@ -44,6 +44,15 @@ _LOADERS = (
     "merge_and_unload",
 )
 _EVALUATORS = ("evaluation_loop", "prediction_loop", "_evaluation_step", "_predict_step")
+_HARMLESS_THREADS = {
+    "tqdm",
+    "sentry_sdk",
+    "wandb",
+    "tensorboard",
+    "google",
+    "pydevd",
+    "_pydevd_bundle",
+}
 _EXCEPTION: Any = vars(BaseException)
 
 Entry = tuple[FrameType, int]
@@ -105,6 +114,24 @@ def thread_stacks() -> dict[int, list[Entry]]:
         stacks[ident] = entries[::-1]
         del top
     return stacks
+
+
+def thread_name(ident: int) -> str:
+    """Return a thread's name."""
+    return next((t.name for t in threading.enumerate() if t.ident == ident), str(ident))
+
+
+def busy(stacks: dict[int, list[Entry]]) -> list[int]:
+    """Return the threads that run the program's code, as opposed to idling or serving the kernel."""
+    found = []
+    for ident, entries in stacks.items():
+        stack = [frame for frame, _ in entries]
+        packages = {module_of(frame).partition(".")[0] for frame in stack}
+        installed = any("-packages" in frame.f_code.co_filename for frame in stack)
+        harmless = any(map(is_plumbing, stack)) or packages & _HARMLESS_THREADS
+        if "torch" in packages or any(map(is_users, stack)) or (installed and not harmless):
+            found.append(ident)
+    return found
 
 
 def linked(error: BaseException, link: str) -> Any:

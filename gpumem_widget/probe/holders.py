@@ -1,7 +1,6 @@
 """Who holds a device's memory: gathers the roots, walks from them and attributes what it finds."""
 
 import gc
-import threading
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -55,7 +54,7 @@ def find_holders(
             *_traceback_locals(scope, [*running, *(frame for frame, _ in call.entries)]),
             *(Root(name, value, Kind.OUTPUT) for name, value in scope.outputs),
         ]
-        heap = Heap(tensors, [*scope.opaque, *running], graphs)
+        heap = Heap(tensors, [*scope.opaque, *running], graphs, alone=not frames.busy(stacks))
         heap.walk([root.value for root in roots], deadline)
         blocks = None
         if segments is not None:
@@ -81,9 +80,8 @@ def _variables(scope: Scope, call: CallStack, tensors: Tensors) -> Iterator[Root
 
 
 def _thread_locals(stacks: dict[int, list[Entry]]) -> Iterator[Root]:
-    names = {thread.ident: thread.name for thread in threading.enumerate()}
     for ident, entries in stacks.items():
-        yield from frames.local_roots(entries, Kind.THREAD, f" on thread {names.get(ident, ident)}")
+        yield from frames.local_roots(entries, Kind.THREAD, f" on thread {frames.thread_name(ident)}")
 
 
 def _call_locals(call: CallStack, tensors: Tensors) -> Iterator[Root]:

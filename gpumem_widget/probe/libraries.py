@@ -117,7 +117,7 @@ def _transformers_model(scene: Scene) -> Found:
     path, model = next(
         ((p, m) for p, m in layers if descends(m, "transformers", "PreTrainedModel")), ((), None)
     )
-    version = re.findall(r"\d+", loaded("transformers", "__version__") or "")[:2]
+    version = re.findall(r"\d+", loaded("transformers", "_objects.__version__") or "")[:2]
     found: Found = {
         "transformers.loading": scene.call.find("transformers", "from_pretrained") is not None,
         "transformers.dtype_argument": "dtype"
@@ -187,6 +187,7 @@ def _trainer(scene: Scene) -> Found:
         "trainer.class": class_name(type(trainer)),
         "trainer.arguments_name": scene.name_of(arguments),
         "trainer.arguments_class": class_name(type(arguments)),
+        "trainer.keeps_batch_size": peek(trainer, "_train_batch_size") is not None,
         "trainer.evaluating": loop is not None,
         "trainer.training": scene.call.find("transformers", "train") is not None,
         "trainer.preprocesses_logits": peek(trainer, "preprocess_logits_for_metrics") is not None,
@@ -248,7 +249,7 @@ def _diffusers(scene: Scene) -> Found:
 
 def _lightning(scene: Scene) -> Found:
     trainer = scene.on_stack("lightning", "Trainer")
-    module = peek(trainer, "strategy._lightning_module")
+    module = peek(trainer, "_accelerator_connector.strategy._lightning_module")
     if module is None:
         return {}
     loop = scene.call.find("lightning", "_predict_step", "_evaluation_step") or {}
@@ -265,13 +266,11 @@ def _lightning(scene: Scene) -> Found:
     )
     return {
         "lightning.name": scene.name_of(module),
-        "lightning.trainer": scene.name_of(trainer),
         "lightning.stage": stage,
         "lightning.hook_is_free": "lightning" in class_module(owner).partition(".")[0],
         "lightning.batches": batches[0] if type(batches) is list else None,
         "lightning.done": done,
         "lightning.returns_predictions": peek(trainer, "predict_loop._return_predictions"),
-        "lightning.precision": peek(trainer, "strategy._precision_plugin.precision"),
         "lightning.accumulation": peek(trainer, "accumulate_grad_batches"),
     }
 

@@ -6,10 +6,12 @@ Everything here goes through descriptors written in C, so that no property, `__g
 
 import gc
 import json
+import operator
 import sys
 from collections import OrderedDict, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from itertools import chain, compress, repeat, starmap, tee
 from types import GetSetDescriptorType, MemberDescriptorType
 from typing import Any
 
@@ -136,6 +138,20 @@ def attribute(name: object, /) -> str | None:
 def is_plain_dict(value: object) -> bool:
     """Whether the value is one of the standard library's dicts, whose keys can be deleted."""
     return id(type(value)) in _PLAIN_DICTS
+
+
+def referrers(targets: Sequence[object], *, tuples: bool) -> list[Any]:
+    """Return the objects that refer to the targets.
+
+    A thread that is building a tuple fails if anyone else holds it, even for an instant. Without
+    `tuples`, they are dropped inside the one C call that finds them, where no thread can switch.
+    """
+    return gc.get_referrers(*targets) if tuples else list(_non_tuple_referrers(targets))
+
+
+def _non_tuple_referrers(targets: Sequence[object]) -> Iterator[Any]:
+    found, checked = tee(chain.from_iterable(starmap(gc.get_referrers, [targets])))
+    return compress(found, map(operator.is_not, map(type, checked), repeat(tuple)))
 
 
 @contextmanager

@@ -1,6 +1,5 @@
 """Releasing what no variable of the user's holds. Only ever run because the user asked."""
 
-import gc
 import threading
 from collections.abc import Sequence
 from contextlib import suppress
@@ -9,21 +8,12 @@ from typing import Any
 
 from gpumem_widget.probe import frames
 from gpumem_widget.probe.heap import Heap
-from gpumem_widget.probe.objects import collector_paused, is_a, loaded
+from gpumem_widget.probe.objects import collector_paused, is_a, loaded, referrers
 from gpumem_widget.probe.scope import Scope
 from gpumem_widget.probe.tensors import reading
 
 _RESUMABLE = 0x20 | 0x80 | 0x200
 """The flags of generators, coroutines and async generators."""
-_HARMLESS_THREADS = {
-    "tqdm",
-    "sentry_sdk",
-    "wandb",
-    "tensorboard",
-    "google",
-    "pydevd",
-    "_pydevd_bundle",
-}
 _FOREVER = float("inf")
 
 
@@ -70,22 +60,9 @@ def outputs_with_memory(scope: Scope, devices: Sequence[int | None]) -> set[int]
 
 def busy_threads() -> list[str]:
     """Return the names of other threads that may be using the card."""
-    names = {thread.ident: thread.name for thread in threading.enumerate()}
     stacks = frames.thread_stacks()
     stacks.pop(threading.get_ident(), None)
-    return [
-        names.get(ident, str(ident))
-        for ident, entries in stacks.items()
-        if _may_use_card([frame for frame, _ in entries])
-    ]
-
-
-def _may_use_card(stack: Sequence[FrameType]) -> bool:
-    packages = {frames.module_of(frame).partition(".")[0] for frame in stack}
-    if "torch" in packages or any(map(frames.is_users, stack)):
-        return True
-    installed = any("-packages" in frame.f_code.co_filename for frame in stack)
-    return installed and not (any(map(frames.is_plumbing, stack)) or packages & _HARMLESS_THREADS)
+    return list(map(frames.thread_name, frames.busy(stacks)))
 
 
 def capturing_elsewhere() -> bool:
@@ -97,5 +74,5 @@ def has_cuda_graph() -> bool:
     """Whether a CUDA graph object exists. It may keep the address of a cuBLAS workspace."""
     cls: Any = loaded("torch.cuda", "CUDAGraph")
     return cls is not None and any(
-        is_a(o, cls) for o in gc.get_referrers(cls, *cls.__subclasses__())
+        is_a(o, cls) for o in referrers([cls, *cls.__subclasses__()], tuples=False)
     )

@@ -15,7 +15,7 @@ from typing import Any
 from gpumem_widget.model.holders import Kind
 from gpumem_widget.probe.frames import is_plumbing
 from gpumem_widget.probe.heap import Heap, Sort
-from gpumem_widget.probe.objects import class_module, class_name, is_a, items
+from gpumem_widget.probe.objects import class_module, class_name, is_a, items, referrers
 from gpumem_widget.probe.scope import Root
 
 _AT_ONCE = 12
@@ -46,7 +46,7 @@ def find_strays(heap: Heap, deadline: float, worth: int) -> list[Root]:
 def _lost_tensors(heap: Heap) -> tuple[Objects, dict[int, int]]:
     known = {address for storages in heap.storages.values() for address, _ in storages}
     lost, sizes = {}, {}
-    for value in gc.get_referrers(*heap.tensors.classes()):
+    for value in referrers(heap.tensors.classes(), tuples=False):
         if id(value) not in heap.objects and heap.sort(value) is Sort.TENSOR:
             size = sum(n for address, n in heap.tensors.storages(value) if address not in known)
             # One that only C++ keeps has no referrer to climb to: three references are ours.
@@ -86,9 +86,10 @@ def _referrers(
     """Add the next level up to `above`, or to `roots` where it is a module's or class's."""
     asked = set(level[-4 * _AT_ONCE :])
     following = []
-    for parent in gc.get_referrers(*map(above.__getitem__, asked)):
+    targets = [above[key] for key in asked]
+    for parent in referrers(targets, tuples=heap.alone):
         key = id(parent)
-        if parent is above or parent is lost or key in above or key in heap.objects:
+        if key in (id(above), id(lost), id(targets)) or key in above or key in heap.objects:
             continue
         if key in heap.namespaces:
             roots += [
@@ -171,7 +172,7 @@ def _peers(heap: Heap, garbage: Objects) -> Objects:
     groups = sorted(_named_classes(heap, garbage.values()).values(), key=len)[:_AT_ONCE]
     classes = [type(group[0]) for group in groups if class_module(type(group[0])) != "builtins"]
     wanted = set(map(id, classes))
-    found = gc.get_referrers(*classes) if classes else []
+    found = referrers(classes, tuples=False) if classes else []
     return {id(v): v for v in found if id(type(v)) in wanted and id(v) not in heap.objects}
 
 

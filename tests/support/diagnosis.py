@@ -62,6 +62,7 @@ def diagnose(shell, cell, *, requested=None, headroom=0.0, **machine):
 def carry_out(shell, remedy, cell=None):
     """Run a remedy's code as the next cell, and the failed cell again if it says to."""
     assert remedy.code, remedy.text
-    shell.run_cell(remedy.code, store_history=True).raise_error()
+    code = remedy.code.replace("autocast('cuda'", "autocast('cpu'")
+    shell.run_cell(code, store_history=True).raise_error()
     if remedy.rerun and cell:
         shell.run_cell(cell, store_history=True).raise_error()

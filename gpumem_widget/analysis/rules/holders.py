@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from gpumem_widget.analysis.evidence import named
 from gpumem_widget.analysis.rules.case import Case, applies_to, deletable
 from gpumem_widget.analysis.snippets import is_target
-from gpumem_widget.model.holders import Form, Holder, Kind, Role
+from gpumem_widget.model.holders import Form, Holder, Kind, Role, Use
 from gpumem_widget.model.report import Cause, Remedy
 from gpumem_widget.model.units import size
 
@@ -150,6 +150,17 @@ def drop_variable(case: Case) -> Iterator[Remedy]:
         )
         yield case.remedy(what + also + advice, returns=case.finding.shares[0].bytes)
         return
+    move = each_tensor(holder, "{}.cpu()") if case.host_has_room(holder.bytes) else []
+    replaced = holder.root in case.activity.rebinds or holder.form is Form.OPTIMIZER
+    if holder.use is Use.MENTIONED and not (growing or replaced or Role.WEIGHTS in holder.roles):
+        yield case.remedy(
+            f"The failing code uses {named(holder)}, but not all at once. Keep it on the CPU, and "
+            'move each batch with `.to("cuda")` as it is needed.',
+            *move,
+            then="",
+            returns=holder.bytes,
+        )
+        return
     going = [h for h in holders if deletable(h) and (h is holder or not growing)]
     emptied = [h for h in going if h.form in _CLEARABLE and (growing or h.name != h.root)]
     cached = [h for h in going if h.type_name == "_lru_cache_wrapper"]
@@ -165,7 +176,6 @@ def drop_variable(case: Case) -> Iterator[Remedy]:
         returns=sum(h.bytes for h in going),
         frees=going,
     )
-    move = each_tensor(holder, "{}.cpu()")
-    if move and not holder.shared_with and case.host_has_room(holder.bytes):
+    if move and not holder.shared_with:
         text = f"Move {named(holder)} to the CPU. Host RAM has room for its {size(holder.bytes)}."
         yield case.remedy(text, *move, returns=holder.bytes, frees=[holder])

@@ -26,6 +26,9 @@ def _set_arguments(case: Case, text: str, returns: int | None, **values: object)
             text, then=edited, returns=returns, delete=[trainer] if edited and trainer else ()
         )
     steps = [f"{arguments}.{key} = {value}" for key, value in spelled.items()]
+    if trainer and "per_device_train_batch_size" in values and case.facts.on("trainer.keeps_batch_size"):
+        # Trainer copies this one when it is made.
+        steps.append(f"{trainer}._train_batch_size = {arguments}.train_batch_size")
     return case.remedy(text, *steps, then=case.cell.resumed(), returns=returns)
 
 
@@ -249,8 +252,9 @@ def trainer_optimizer(case: Case) -> Iterator[Remedy]:
         )
 
 
+@applies_to(Cause.WEIGHTS, Cause.UNKNOWN)
 def refused_dispatch(case: Case) -> Iterator[Remedy]:
-    if case.failure.message.origin == "transformers" and case.finding.cause is Cause.WEIGHTS:
+    if case.failure.message.origin == "transformers":
         text = "Use a smaller model, or `load_in_4bit=True` if this is an 8-bit load."
         if case.host_has_room(case.facts.number("model.parameters") * 4):
             text += (

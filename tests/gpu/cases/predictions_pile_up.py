@@ -5,18 +5,12 @@
 # %%
 import torch
 from torch import nn
-
 CARD = torch.cuda.get_device_properties(0).total_memory
 from transformers import GPT2Config, GPT2LMHeadModel
-
 with torch.device("cuda"):
     model = GPT2LMHeadModel(GPT2Config(use_cache=False))
-
-
 def batch(rows, length=512):
     return torch.randint(0, 50257, (rows, length), device="cuda")
-
-
 model.eval()
 
 # %% oom
@@ -27,5 +21,9 @@ with torch.no_grad():
 
 # %% fix
 results.clear()
+with torch.no_grad():
+    model(batch(16))
+
+# %% then
 with torch.no_grad():
     model(batch(16))
