@@ -1,5 +1,6 @@
 """Where a request's size comes from."""
 
+import re
 from itertools import combinations
 from math import prod
 
@@ -37,11 +38,24 @@ def attention_scores(failure: Failure) -> str | None:
     """Return the arithmetic, if the request is for a batch × heads × length × length tensor."""
     activity = failure.activity
     heads = activity.facts.number("transformers.heads")
+    lines = (*activity.lines[-1:], activity.library_line)
+    inside = [
+        (activity.module or "").rpartition("(")[2],
+        *(line.function for line in lines if line),
+    ]
+    fused = activity.facts.text("transformers.attention") not in ("", "eager")
+    # Other tensors can have the same size, so the failing code must be attention's own.
+    if fused or not re.search("attention|attn", " ".join(inside), re.IGNORECASE):
+        return None
     shapes = [t.shape[:3] for t in activity.operands if len(t.shape) == 4]
     shapes += [(t.shape[0], heads, t.shape[1]) for t in activity.inputs if len(t.shape) == 3]
     for batch, count, length in shapes:
         for item in (2, 4):
-            if count and length > 256 and _matches(batch * count * length * length * item, failure):
+            if (
+                count > 1
+                and length > 256
+                and _matches(batch * count * length * length * item, failure)
+            ):
                 return f"{shape((batch, count, length, length))} × {item} B"
     return None
 

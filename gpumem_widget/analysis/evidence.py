@@ -107,7 +107,7 @@ def _held(finding: Finding, holder: Holder, failure: Failure) -> str:
             return (
                 f"{named(holder)} keeps the autograd graph{passes} from earlier, and with it {own}."
             )
-    text = f"{named(holder)} holds {own} in {count(holder.tensors, 'tensor')}"
+    text = f"{named(holder)} holds {size(holder.bytes)} in {count(holder.tensors, 'tensor')}"
     if holder.viewed is not None:
         text += f", but shows only {size(holder.viewed)}: a view keeps the whole storage that it was cut from"
     elif holder.form is Form.OPTIMIZER and Role.WEIGHTS in holder.roles:

@@ -11,6 +11,7 @@ from gpumem_widget.analysis.holdings import block_names, condense
 from gpumem_widget.analysis.rules import remedies
 from gpumem_widget.analysis.segment_map import build_map
 from gpumem_widget.model.activity import Activity
+from gpumem_widget.model.holders import Kind
 from gpumem_widget.model.ledger import Ledger
 from gpumem_widget.model.report import (
     PYTORCH,
@@ -86,6 +87,9 @@ def build_report(failure: Failure) -> Report:
     explanation = describe(verdict.main, failure, verdict)
     if verdict.main.cause in (Cause.REQUEST_TOO_LARGE, Cause.ACTIVATIONS):
         explanation = f"{explanation} {request_arithmetic(failure) or ''}".strip()
+    main = verdict.main.holder
+    if main and main.since_cell and verdict.main.cause in (Cause.VARIABLE, Cause.KEPT_GRAPH):
+        explanation += f" It has grown since cell {main.since_cell}."
     holders = holdings.holders if holdings else ()
     bounds = {}
     if ledger.largest_is_bound:
@@ -225,7 +229,11 @@ def _notes(failure: Failure) -> Iterator[str]:
         10 * sizing.SMALL_SEGMENT,
     ):
         yield f"{size(failure.requested)} is the segment that PyTorch asked for. The tensor itself may be smaller."
-    if holdings and not holdings.complete:
+    if (
+        holdings
+        and not holdings.complete
+        and holdings.bytes_of(Kind.UNOWNED) > (ledger.allocated or 0) // 50
+    ):
         yield "The search for holders ran out of time, so this list is partial. `%gpumem who` takes longer."
     if (failure.still_held or 0) > (ledger.total or 0) // 1000 and failure.machine.notebook:
         yield f"The failed call still holds {size(failure.still_held)}. `%gpumem free` releases it."

@@ -7,7 +7,7 @@ from typing import Any
 
 from gpumem_widget.analysis import ranks
 from gpumem_widget.analysis.history import peaks
-from gpumem_widget.analysis.leaks import leaks_in_time
+from gpumem_widget.analysis.leaks import leaks_across_runs, leaks_in_time
 from gpumem_widget.analysis.report import card_label
 from gpumem_widget.api.explaining import CUT_OFF, explain_source, latest_of_each_rank
 from gpumem_widget.formats.recordings import RecordingReader, is_recording
@@ -106,11 +106,13 @@ class Playback:
         maps = [(m.time, m.fragmentation) for m in self._maps()]
         cells = [cell for cell in recording.cells if cell.device == device]
         marked = [cell for cell in cells if cell.end - cell.start > 0.5]
-        leaks = (
-            leaks_in_time(spans, device, total or 0, spans[0].start, spans[-1].end)
-            if not cells
-            else []
+        start, end = max(
+            ((c.start, c.end) for c in cells),
+            key=lambda t: t[1] - t[0],
+            default=(spans[0].start, spans[-1].end),
         )
+        leaks = leaks_in_time(spans, device, total or 0, start, end)
+        leaks += leaks_across_runs(cells, total or 0) if cells else []
         with self.widget.hold_sync():
             self.widget.put(
                 "history",

@@ -119,6 +119,8 @@ class Holdings:
     """False if the search ran out of time."""
     opaque_graph: bool = False
     """Whether some autograd node could not be asked what it saves."""
+    call_refers: bool = True
+    """Whether the running call's locals reach any of the memory, and so would keep it."""
     call_only: frozenset[int] = field(default=frozenset(), repr=False)
     """Addresses that the running call keeps, and no variable does."""
 

@@ -38,7 +38,8 @@ def is_cell_file(path: str) -> bool:
 
 def is_user_file(path: str) -> bool:
     """Whether the file is the user's own, and not part of Python or an installed library."""
-    return _LIBRARY_PATH.search(path) is None and path != "<string>"
+    compiled = path == "<string>" or path.endswith((".pyx", ".pxi", ".pxd"))
+    return _LIBRARY_PATH.search(path) is None and not compiled
 
 
 def line_of(stack: Stack) -> Line | None:

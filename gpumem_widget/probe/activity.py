@@ -24,6 +24,7 @@ def read_activity(entries: Sequence[Entry], scope: Scope, thread: ThreadState) -
     positions = range(len(call.entries))
     users = [i for i in positions if frames.is_users(call.entries[i][0])]
     inner = [i for i in positions if i not in users and i > max(users, default=-1)]
+    inner = [i for i in inner if call.entries[i][0].f_code.co_name != "__torch_function__"]
     lines = tuple(
         call.line(i, scope) for i in (users if len(users) <= 8 else users[:4] + users[-4:])
     )

@@ -94,6 +94,7 @@ class Attribution:
             pools=tuple(self._pool_owners(pools)),
             complete=self.heap.complete,
             opaque_graph=self.heap.tensors.opaque_graph or not self.heap.graphs,
+            call_refers=bool(passing),
             call_only=frozenset(call_only),
         )
 

@@ -37,6 +37,17 @@ _PLUMBING = frozenset(
         "pluggy",
     ]
 )
+_LIBRARIES = {
+    "torch",
+    "transformers",
+    "accelerate",
+    "peft",
+    "diffusers",
+    "lightning",
+    "pytorch_lightning",
+    "vllm",
+}
+"""Libraries even when they are run from a checkout."""
 _LOADERS = (
     "from_pretrained",
     "load_state_dict",
@@ -71,7 +82,8 @@ def is_plumbing(frame: FrameType) -> bool:
 
 def is_users(frame: FrameType) -> bool:
     """Whether the frame runs the user's own code."""
-    return is_user_file(frame.f_code.co_filename) and not is_plumbing(frame)
+    known = module_of(frame).partition(".")[0] in _LIBRARIES
+    return is_user_file(frame.f_code.co_filename) and not known and not is_plumbing(frame)
 
 
 def read_locals(frame: FrameType) -> dict[str, Any]:

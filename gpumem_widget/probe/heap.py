@@ -61,7 +61,9 @@ def module_namespaces() -> dict[int, str]:
 class Heap:
     """Objects reached so far, keyed by id. It keeps them alive, so drop it soon."""
 
-    def __init__(self, tensors: Tensors, opaque: Iterable[object], graphs: bool, alone: bool = False) -> None:
+    def __init__(
+        self, tensors: Tensors, opaque: Iterable[object], graphs: bool, alone: bool = False
+    ) -> None:
         self.tensors = tensors
         self.graphs = graphs
         """Whether autograd may be read. It may not while another thread runs backward."""

@@ -81,7 +81,9 @@ def _variables(scope: Scope, call: CallStack, tensors: Tensors) -> Iterator[Root
 
 def _thread_locals(stacks: dict[int, list[Entry]]) -> Iterator[Root]:
     for ident, entries in stacks.items():
-        yield from frames.local_roots(entries, Kind.THREAD, f" on thread {frames.thread_name(ident)}")
+        yield from frames.local_roots(
+            entries, Kind.THREAD, f" on thread {frames.thread_name(ident)}"
+        )
 
 
 def _call_locals(call: CallStack, tensors: Tensors) -> Iterator[Root]:

@@ -253,9 +253,8 @@ def _lightning(scene: Scene) -> Found:
     if module is None:
         return {}
     loop = scene.call.find("lightning", "_predict_step", "_evaluation_step") or {}
-    stage = {"validate": "validation", "sanity_check": "validation"}.get(
-        running := peek(trainer, "state.stage._value_"), running
-    )
+    # The trainer resets its own stage as the exception passes, so the frames must tell.
+    stage = loop.get("hook_name", "predict" if loop else "train").removesuffix("_step")
     hook = f"on_{stage}_batch_end"
     owner = next((base for base in mro(type(module)) if hook in class_dict(base)), type(module))
     batches = _first(loop.get("self"), "_max_batches", "max_batches") or [

@@ -126,7 +126,13 @@ class Kernel:
 
     def text(self):
         parts = [m["content"] for m in self.messages]
-        return "\n".join(p.get("text") or p.get("data", {}).get("text/plain") or "\n".join(p.get("traceback", ())) for p in parts if not p.get("comm_id")).strip()
+        return "\n".join(
+            p.get("text")
+            or p.get("data", {}).get("text/plain")
+            or "\n".join(p.get("traceback", ()))
+            for p in parts
+            if not p.get("comm_id")
+        ).strip()
 
     def value(self, expression):
         """Return the JSON value of an expression."""

@@ -38,7 +38,7 @@ def run_case(kernel, name, folder):
     report = kernel.value("gpumem.last_oom().to_dict()")
     if folder:
         harness.save(folder, name, kernel.value("_encode(_failures.last)"))
-    print(f"\n{name}\n{shown[shown.index('Out of memory on'):]}")
+    print(f"\n{name}\n{shown[shown.index('Out of memory on') :]}")
     check_report(case, report)
     remedy = report["remedies"][0]
     if remedy["code"] is None:
@@ -63,7 +63,9 @@ def main():
     for name in options.names:
         began = time.monotonic()
         results[name] = harness.with_kernel(run_case, name, options.evidence, seconds=45)
-        print(f"RESULT {'ok' if results[name] else 'FAILED'} {name} {time.monotonic() - began:.0f} s")
+        print(
+            f"RESULT {'ok' if results[name] else 'FAILED'} {name} {time.monotonic() - began:.0f} s"
+        )
     print(f"{sum(results.values())} passed, {len(results) - sum(results.values())} failed")
     raise SystemExit(not all(results.values()))
 

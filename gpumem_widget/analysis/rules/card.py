@@ -116,7 +116,7 @@ def release_library(case: Case) -> Iterator[Remedy]:
 @applies_to(Cause.CACHE_STARVES_LIBRARY)
 def empty_cache(case: Case) -> Iterator[Remedy]:
     yield case.remedy(
-        "Give PyTorch's unused cache back to the driver.",
+        "Give PyTorch's unused cache back to the driver with `empty_cache()`.",
         "torch.cuda.empty_cache()",
         returns=case.finding.bytes,
     )

@@ -85,7 +85,7 @@ class Case:
                 text, None, returns, self._covers(returns, frees) if covers is None else covers
             )
         stale = failure.holdings is not None and failure.holdings.bytes_of(*RELEASABLE_KINDS) > MiB
-        holds = failure.still_held is None or failure.still_held > MiB
+        holds = failure.holdings is None or failure.holdings.call_refers
         if failure.machine.notebook and (free or delete or stale or holds):
             lines.insert(0, FREE)
         elif free or delete:

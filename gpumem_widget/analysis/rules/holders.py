@@ -173,6 +173,8 @@ def drop_variable(case: Case) -> Iterator[Remedy]:
         *(f"{h.name}.clear()" for h in emptied),
         *(f"{h.name}.cache_clear()" for h in cached),
         delete=delete,
+        # Run again unchanged, a loop would only fill it again.
+        then="" if growing else None,
         returns=sum(h.bytes for h in going),
         frees=going,
     )

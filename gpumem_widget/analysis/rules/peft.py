@@ -14,8 +14,9 @@ def kbit_upcast(case: Case) -> Iterator[Remedy]:
     if not facts.on("peft.upcasting"):
         return
     half = facts.number("model.half_bytes")
+    # The card is full, so the small ones make room for the large.
     steps = (
-        f"for p in {name}.parameters():\n    p.requires_grad_(False)\n    if p.dtype == torch.float32:\n"
+        f"for p in sorted({name}.parameters(), key=torch.numel):\n    p.requires_grad_(False)\n    if p.dtype == torch.float32:\n"
         f"        p.data = p.data.to(torch.{facts.text('model.half_dtype') or case.half})",
         f'{name}.gradient_checkpointing_enable(gradient_checkpointing_kwargs={{"use_reentrant": False}})',
     )
@@ -25,7 +26,7 @@ def kbit_upcast(case: Case) -> Iterator[Remedy]:
         "and turn on checkpointing yourself.",
         *(steps if name else ()),
         then=(case.cell.resumed(skip=True) or "pass") if name else None,
-        returns=half,
+        returns=max(0, facts.number("model.bytes") - half) // 2 or None,
     )
 
 

@@ -143,7 +143,7 @@ def lighter_optimizer(case: Case) -> Iterator[Remedy]:
     yield case.remedy(
         f"Use a lighter optimizer. {kind} keeps {copies} × {size(trained)} = {size(state)} of state, "
         f"and {lighter} almost none. Its learning rate needs tuning afresh.",
-        *([f"{name} = {replacement}"] if name else []),
+        *([f"{name}.state.clear()", f"{name} = {replacement}"] if name else []),
         then=case.cell.resumed() if name and case.cell.binds(name) else None,
         returns=case.finding.bytes,
     )

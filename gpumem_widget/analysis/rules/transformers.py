@@ -26,7 +26,11 @@ def _set_arguments(case: Case, text: str, returns: int | None, **values: object)
             text, then=edited, returns=returns, delete=[trainer] if edited and trainer else ()
         )
     steps = [f"{arguments}.{key} = {value}" for key, value in spelled.items()]
-    if trainer and "per_device_train_batch_size" in values and case.facts.on("trainer.keeps_batch_size"):
+    if (
+        trainer
+        and "per_device_train_batch_size" in values
+        and case.facts.on("trainer.keeps_batch_size")
+    ):
         # Trainer copies this one when it is made.
         steps.append(f"{trainer}._train_batch_size = {arguments}.train_batch_size")
     return case.remedy(text, *steps, then=case.cell.resumed(), returns=returns)
