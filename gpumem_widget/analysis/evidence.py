@@ -51,7 +51,7 @@ def describe(finding: Finding, failure: Failure, verdict: Verdict) -> str:
             )
         case Cause.FRAGMENTATION:
             pins = ", ".join(
-                f"{named(h)} ({size(h.bytes)})" for h, _ in pinning_holders(failure)[:2]
+                named(h) for h, n in pinning_holders(failure)[:3] if n > finding.bytes // 10
             )
             pinned = f"pinned by {pins}" if pins else "that also have blocks in use"
             return (

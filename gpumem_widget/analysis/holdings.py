@@ -8,8 +8,8 @@ from gpumem_widget.model.activity import Phase
 from gpumem_widget.model.holders import Holder, Holdings, Kind, Role
 from gpumem_widget.model.segments import Block, Line, Segment, line_of
 
-_PLAUSIBLE_WORKSPACES = 2
-"""One for the main thread and one for autograd's."""
+_PLAUSIBLE_WORKSPACES = 3
+"""One for the main thread, one for autograd's, and one for cuBLASLt."""
 
 
 def step_role(phase: Phase | None) -> Role:

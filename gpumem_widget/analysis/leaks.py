@@ -51,7 +51,8 @@ def _growth(windows: Sequence[Sequence[Span]], part: str, least: int) -> tuple[f
     known = [[(v, s.start) for s in w if (v := s.low[column]) is not None] for w in windows]
     if not all(known):
         return None
-    floors, times = zip(*map(min, known))
+    # The lower quartile, since a single dip says little about a floor.
+    floors, times = zip(*(sorted(window)[len(window) // 4] for window in known))
     grown = floors[-1] - floors[0]
     if grown < least or any(b <= a for a, b in pairwise(floors)):
         return None
@@ -74,7 +75,7 @@ def leaks_across_runs(cells: Sequence[Cell], total: int) -> list[Leak]:
             continue
         found = filter(None, (_rerun_leak(group, part, cells[-1]) for part in LEAKY_PARTS))
         last = group[-1]
-        working = (last.peak or 0) - (last.after[0] or 0)
+        working = max((cell.peak or 0) - (cell.after[0] or 0) for cell in group)
         stranded = last.after[COLUMN["stranded"]] or 0
         leaks += _ranked(list(found), total - pressure(last.after) - max(working, stranded))
     return leaks
@@ -108,4 +109,6 @@ def _ranked(leaks: list[Leak], headroom: int) -> list[Leak]:
     rate = sum(leak.rate for leak in leaks)
     fastest = max((leak.rate for leak in leaks), default=0)
     main = sorted((leak for leak in leaks if 4 * leak.rate >= fastest), key=lambda leak: -leak.rate)
+    if main and main[0].part == "allocated":  # what is kept pins the segments that it lands in
+        main = [leak for leak in main if leak.part != "stranded"]
     return [replace(leak, until_full=max(0, headroom) / rate) for leak in main]

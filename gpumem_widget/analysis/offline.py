@@ -76,7 +76,7 @@ def _describe(snapshot: Snapshot) -> Report:
         ledger=ledger,
         moment=Moment.SNAPSHOT,
         notes=("A snapshot does not say how large the card is, or what else uses it.",),
-        segment_map=build_map(snapshot.segments, snapshot.settings, None, BLOCK_ROWS),
+        segment_map=build_map(snapshot, None, BLOCK_ROWS),
     )
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 
 from gpumem_widget.analysis import sizing
 from gpumem_widget.analysis.allocator import Allocator, Run
@@ -147,11 +148,26 @@ def what_if(snapshot: Snapshot, free: int | None, setting: Settings | None) -> W
     elif cap is not None:
         notes.append(f"This process's cap of {size(cap)} applies.")
     outcomes = [replay(work, settings, room, cap)]
+    if not outcomes[0].fits and _is_scratch(work, outcomes[0].allocations):
+        notes.append(
+            "The request that fails is freed before anything else happens. If it is cuDNN's "
+            "workspace, a real run may get by with a slower algorithm."
+        )
     if free is None and setting is None:
         compared = [settings, *alternatives(settings)]
         outcomes += [replay(work, other, room, cap) for other in compared[1:]]
         outcomes = [replace(o, smallest=smallest_room(work, s)) for o, s in zip(outcomes, compared)]
+    outcomes = [
+        replace(o, failed_line=snapshot.line_of(work.stacks[o.allocations])) if o.failed_line else o
+        for o in outcomes
+    ]
     return WhatIf(room, tuple(outcomes), len(work.stacks), work.ends_in_failure, tuple(notes))
+
+
+def _is_scratch(work: Workload, allocation: int) -> bool:
+    requests = (i for i, (_, request, _) in enumerate(work.steps) if request != FREE)
+    at = next(islice(requests, allocation, None), len(work.steps))
+    return at + 1 < len(work.steps) and work.steps[at + 1][:2] == (work.steps[at][0], FREE)
 
 
 def _same_rules(a: Settings, b: Settings) -> bool:

@@ -12,7 +12,7 @@ from gpumem_widget.analysis.rules import remedies
 from gpumem_widget.analysis.segment_map import build_map
 from gpumem_widget.model.activity import Activity
 from gpumem_widget.model.holders import Kind
-from gpumem_widget.model.ledger import Ledger
+from gpumem_widget.model.ledger import Ledger, card_label
 from gpumem_widget.model.report import (
     PYTORCH,
     Cause,
@@ -115,23 +115,10 @@ def build_report(failure: Failure) -> Report:
         phase=failure.activity.phase and failure.activity.phase.value,
         running=_running(failure.activity),
         other_cards=failure.machine.other_cards,
-        segment_map=build_map(
-            snapshot.segments, snapshot.settings, block_names(holders), BLOCK_ROWS
-        )
-        if snapshot
-        else None,
+        segment_map=build_map(snapshot, block_names(holders), BLOCK_ROWS) if snapshot else None,
         traceback=failure.message.text,
+        time=failure.time,
     )
-
-
-def card_label(ledger: Ledger, backend: str = "CUDA") -> str:
-    """Return `cuda:0 (H100 80GB HBM3, 79.2 GiB)`."""
-    device = ledger.label
-    if backend in ("MPS", "XPU"):
-        device = backend.lower() + ("" if ledger.device is None else f":{ledger.device}")
-    name = ledger.name and ledger.name.removeprefix("NVIDIA ")
-    about = ", ".join(filter(None, (name, size(ledger.total) if ledger.total else None)))
-    return f"{device} ({about})" if about else device
 
 
 def _as_the_library_sees_it(failure: Failure) -> Ledger:

@@ -10,8 +10,8 @@ from gpumem_widget.model.segments import (
     Segment,
     SegmentMap,
     Settings,
+    Snapshot,
     Strip,
-    line_of,
 )
 
 COLUMNS = 240
@@ -24,13 +24,13 @@ Run = tuple[int, int, str]
 
 
 def build_map(
-    segments: Sequence[Segment],
-    settings: Settings,
+    snapshot: Snapshot,
     names: Mapping[int, str] | None = None,
     rows: int = 0,
     limit: int = MAX_STRIPS,
 ) -> SegmentMap:
     """Return the map. `names` gives each block's holder; a strip lists up to `rows` blocks."""
+    segments, settings = snapshot.segments, snapshot.settings
     groups = group_segments(segments, limit)
     reserved = sum(segment.size for segment in segments) or 1
     # Each strip has two bins at least, and one more is left blank after it.
@@ -55,7 +55,7 @@ def build_map(
                 largest_gap=max((length for _, length, _ in runs), default=0),
                 bins=_bins(runs, total, 2 + spare * total // reserved),
                 holders=_holders(group, names) if names else (),
-                blocks=block_rows(group, settings, names or {}, rows) if rows else (),
+                blocks=block_rows(group, snapshot, names or {}, rows) if rows else (),
                 block_count=sum(len(segment.blocks) for segment in group),
             )
         )
@@ -79,10 +79,10 @@ def group_segments(segments: Sequence[Segment], limit: int = MAX_STRIPS) -> list
 
 
 def block_rows(
-    group: Sequence[Segment], settings: Settings, names: Mapping[int, str], limit: int
+    group: Sequence[Segment], snapshot: Snapshot, names: Mapping[int, str], limit: int
 ) -> tuple[BlockRow, ...]:
     """Return a strip's largest blocks and gaps in address order, with room kept for both."""
-    free = nlargest(limit // 2, _free_runs(group, settings), key=lambda run: run[1])
+    free = nlargest(limit // 2, _free_runs(group, snapshot.settings), key=lambda run: run[1])
     used = (
         (base + block.address - segment.address, block)
         for base, segment in _placed(group)
@@ -91,7 +91,7 @@ def block_rows(
     )
     rows = [BlockRow(offset, length, STATE_NAMES[state]) for offset, length, state in free]
     for offset, block in nlargest(limit - len(free), used, key=lambda pair: pair[1].size):
-        line = line_of(block.stack)
+        line = snapshot.line_of(block.stack)
         holder = names.get(block.address)
         rows.append(BlockRow(offset, block.size, "allocated", holder, line.label if line else None))
     return tuple(sorted(rows, key=lambda row: row.offset))

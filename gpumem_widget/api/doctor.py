@@ -3,10 +3,9 @@
 from collections.abc import Iterator
 from importlib import metadata
 
-from gpumem_widget.analysis.report import card_label
 from gpumem_widget.api.last_minute import cache_folder
 from gpumem_widget.api.monitor import Monitor
-from gpumem_widget.model.ledger import Ledger
+from gpumem_widget.model.ledger import Ledger, card_label
 from gpumem_widget.model.units import size
 from gpumem_widget.probe.objects import loaded
 from gpumem_widget.views.document import Heading, Page, Table

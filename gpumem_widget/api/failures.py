@@ -41,14 +41,6 @@ class Recognised:
     """From the exception that the program saw, down to the one with the message."""
 
 
-def error_text(error: BaseException) -> str:
-    """Return the exception's message, even if its own code for that is broken."""
-    try:
-        return str(error)[:_LONGEST_TEXT]
-    except Exception:
-        return ""
-
-
 def _wrapped(error: BaseException) -> BaseException | None:
     """Return the exception that this one was raised to pass on, as opposed to one that it interrupted."""
     inner: BaseException | None = error.__cause__ or next(iter(frames.group_members(error)), None)
@@ -67,7 +59,7 @@ def _message(monitor: Monitor, error: BaseException) -> Message | None:
     from_library = class_module(type(error)).startswith(_GPU_LIBRARIES)
     if not (own or from_library or isinstance(error, RuntimeError | MemoryError | ValueError)):
         return None
-    text = error_text(error)
+    text = frames.error_text(error)
     found = read_text(text)
     message = replace(found[0], text=text) if found else Message(PYTORCH, text) if own else None
     if message is None or message.look_alike or message.backend in ("MPS", "XPU"):
@@ -105,7 +97,7 @@ def suspect_ledger(monitor: Monitor, error: BaseException) -> Ledger | None:
     """Return the ledger to show below an error that only may be about GPU memory."""
     if not isinstance(error, RuntimeError | MemoryError) or not monitor.devices.visible():
         return None
-    text = error_text(error)
+    text = frames.error_text(error)
     messages = read_text(text)
     native = any(message.origin == "A native library" for message in messages)
     on_host = any(message.look_alike and "bad_alloc" not in text for message in messages)
@@ -193,6 +185,7 @@ def gather(monitor: Monitor, found: Recognised) -> Failure:
         activity=activity,
         machine=machine,
         still_held=still_held,
+        time=capture.time if capture else None,
     )
 
 
@@ -211,7 +204,7 @@ def report_on(monitor: Monitor, found: Recognised) -> Report:
         if len(shown) <= 2 * _LONGEST_TEXT
         else f"{shown[:_LONGEST_TEXT]}\n…\n{shown[-_LONGEST_TEXT:]}"
     )
-    return replace(report, traceback=cut.rstrip(), time=monitor.now())
+    return replace(report, traceback=cut.rstrip(), time=report.time or monitor.now())
 
 
 def _past_plumbing(error: BaseException) -> TracebackType | None:

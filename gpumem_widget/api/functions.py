@@ -67,9 +67,7 @@ def holders(device: object = None) -> results.Holders:
     index = None if str(device) == "cpu" else monitor.devices.pick(device)
     found, snapshot = holdings_now(monitor, index)
     names = block_names(found.holders)
-    segment_map = (
-        build_map(snapshot.segments, snapshot.settings, names, BLOCK_ROWS) if snapshot else None
-    )
+    segment_map = build_map(snapshot, names, BLOCK_ROWS) if snapshot else None
     label = "cpu" if index is None else f"cuda:{index}"
     return results.Holders(
         results.HoldersData(label, found.holders, found.pools, found.complete, segment_map)
@@ -150,12 +148,13 @@ def explain(source: object) -> results.Report:
     """Explain an exception, a message (`str`), or a log, snapshot or Recording (`Path`)."""
     if isinstance(source, BaseException):
         from gpumem_widget.api import failures
+        from gpumem_widget.probe.frames import error_text
 
         monitor = _monitor()
         found = failures.recognise(monitor, source)
         if found is not None and source.__traceback__ is not None:
             return results.Report(failures.report_on(monitor, found))
-        source = f"{type(source).__name__}: {failures.error_text(source)}"
+        source = f"{type(source).__name__}: {error_text(source)}"
     return results.Report(explaining.explain_source(explaining.load(source, "explain")))
 
 

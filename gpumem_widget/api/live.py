@@ -8,14 +8,14 @@ from typing import Any
 from gpumem_widget.analysis.evidence import process_label
 from gpumem_widget.analysis.history import peaks
 from gpumem_widget.analysis.holdings import block_names
-from gpumem_widget.analysis.report import card_label, ledger_notes
+from gpumem_widget.analysis.report import ledger_notes
 from gpumem_widget.analysis.segment_map import block_rows, group_segments
 from gpumem_widget.api import functions
 from gpumem_widget.api.actions import answer_free
 from gpumem_widget.api.holding import holdings_now
 from gpumem_widget.api.leak_watch import LeakWatch
 from gpumem_widget.api.monitor import Monitor
-from gpumem_widget.model.ledger import Counters, Ledger
+from gpumem_widget.model.ledger import Counters, Ledger, card_label
 from gpumem_widget.model.report import Report
 from gpumem_widget.model.timeline import Cell
 from gpumem_widget.model.units import printable, size
@@ -58,9 +58,9 @@ class LiveFeed:
         self.widget.handler, self.widget.fallback = self._handle, self._fallback
         self._monitor, self._leaks = monitor, LeakWatch(monitor)
         self._lock = threading.RLock()
-        self._heard = monitor.now()
+        self.heard = monitor.now()
         self._framed = 0.0
-        self._watched = True
+        self.watched = True
         self._shown: object = None
         self._mapped: Counters | None = None
         self._notices: list[str] = []
@@ -88,9 +88,9 @@ class LiveFeed:
             self._send_frame(now)
 
     def tick(self, now: float) -> None:
-        if now - self._framed < _FRAME_SECONDS or not self._watched:
+        if now - self._framed < _FRAME_SECONDS or not self.watched:
             return
-        silence, monitor = now - self._heard, self._monitor
+        silence, monitor = now - self.heard, self._monitor
         pause = next((pause for after, pause in _BACK_OFF if silence > after), 0.0)
         reading = monitor.latest.get(self.device)
         # With nothing new, a busy kernel still sends once a second, to move the time axis.
@@ -117,7 +117,7 @@ class LiveFeed:
         monitor = self._monitor
         if isinstance(entry, Report):
             self.widget.put("report", page_data(report_page(entry)))
-        elif entry is None and self._watched:
+        elif entry is None and self.watched:
             last = monitor.cells[-1] if monitor.cells else None
             if monitor.latest.get(self.device) != self._shown or (
                 last and (last.before != last.after or last.end - last.start > 0.2)
@@ -218,9 +218,7 @@ class LiveFeed:
             if monitor.work is None
             else {}
         )
-        rows = (
-            block_rows(group, snapshot.settings, names, _BLOCK_ROWS) if group and snapshot else ()
-        )
+        rows = block_rows(group, snapshot, names, _BLOCK_ROWS) if group and snapshot else ()
         self.widget.put(
             "blocks", {"address": address, "rows": pages.block_cells(rows), "time": monitor.now()}
         )
@@ -228,7 +226,7 @@ class LiveFeed:
     def _handle(self, message: dict[str, Any]) -> None:
         """Answer the browser. With subshells this runs on another thread, even while a cell does."""
         monitor, kind, value = self._monitor, message.get("type"), message.get("value")
-        self._heard, self._watched = monitor.now(), kind != "hidden"
+        self.heard, self.watched = monitor.now(), kind != "hidden"
         if (
             kind == "choose"
             and isinstance(value, int)

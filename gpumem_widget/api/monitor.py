@@ -99,8 +99,8 @@ class Monitor:
         self.observer.forget()
         self.devices.nvml.close()
 
-    def note(self, reading: Reading) -> None:
-        """Add a reading to its device's history."""
+    def note(self, reading: Reading) -> float:
+        """Add a reading to its device's history, and return its time."""
         index = reading.ledger.device or 0
         sample = to_sample(reading.ledger, reading.counters, self.host and self.host.used)
         with self._lock:
@@ -113,6 +113,7 @@ class Monitor:
             or earlier.ledger.free != reading.ledger.free
         ):
             self._changed_at = now
+        return now
 
     def read(self, index: int) -> Reading:
         """Read a device now, and keep the reading."""
@@ -150,7 +151,7 @@ class Monitor:
             self.note(reading)
             if snapshot is None:
                 return None
-            found = build_map(snapshot.segments, snapshot.settings, limit=strips)
+            found = build_map(snapshot, limit=strips)
             share = self.devices.fragmentation(index)
             del snapshot  # before the collector runs again, so that it has nothing new to scan
         self.maps.append(MapReading(self.now(), index, share, found))

@@ -8,12 +8,11 @@ from typing import Any
 from gpumem_widget.analysis import ranks
 from gpumem_widget.analysis.history import peaks
 from gpumem_widget.analysis.leaks import leaks_across_runs, leaks_in_time
-from gpumem_widget.analysis.report import card_label
 from gpumem_widget.api.explaining import CUT_OFF, explain_source, latest_of_each_rank
 from gpumem_widget.formats.recordings import RecordingReader, is_recording
 from gpumem_widget.formats.sources import Source, file_errors, recording_paths
 from gpumem_widget.model.errors import GpumemError
-from gpumem_widget.model.ledger import Ledger
+from gpumem_widget.model.ledger import Ledger, card_label
 from gpumem_widget.model.timeline import MapReading, Recording
 from gpumem_widget.model.units import one_line, printable
 from gpumem_widget.views import pages, time_pages, timeline
@@ -131,6 +130,7 @@ class Playback:
                     ),
                     "replay": {
                         "name": printable(self._path.name),
+                        "start": round(failures[0] * 1000) + 1 if failures else None,
                         "maps": [round(moment * 1000) for moment, _ in maps],
                         "notices": [CUT_OFF] * (not recording.finished)
                         + list(map(time_pages.leak_sentence, leaks)),

@@ -5,11 +5,12 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from gpumem_widget.analysis.holdings import condense
 from gpumem_widget.analysis.redact import redact as redacted
 from gpumem_widget.analysis.report import HOLDER_ROWS
+from gpumem_widget.api import front_end
 from gpumem_widget.formats.codec import encode
 from gpumem_widget.formats.sources import file_errors
 from gpumem_widget.model import holders, ledger, plans, report, segments, timeline
@@ -57,9 +58,6 @@ def _plotly(figure: Figure) -> Any:
 class Result(Generic[T]):
     """Shows as text or HTML, and gives the fields of its data as attributes."""
 
-    enhancer: ClassVar[Callable[[Page], str] | None] = None
-    """Set by a notebook: makes the widget that adds a page's charts, and returns the page's mark."""
-
     def __init__(self, data: T) -> None:
         self._data = data
 
@@ -82,7 +80,7 @@ class Result(Generic[T]):
         return to_text(self._page())
 
     def _repr_html_(self) -> str:
-        page, enhancer = self._page(), Result.enhancer
+        page, enhancer = self._page(), front_end.enhancer
         return html.to_html(page, enhancer(page) if enhancer and page.slots else "")
 
 

@@ -130,7 +130,7 @@ def _with_short_stacks(snapshot: Snapshot) -> Snapshot:
         for segment in snapshot.segments
     )
     trace = replace(snapshot.trace, stacks=list(map(short, snapshot.trace.stacks)))
-    return replace(snapshot, segments=segments, trace=trace)
+    return replace(snapshot, segments=segments, trace=trace, cells=dict(snapshot.cells))
 
 
 class RecordingReader:

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from gpumem_widget.model.units import size
+
 PARTS = ("allocated", "cached_free", "context", "other_processes", "unattributed", "free")
 
 
@@ -89,3 +91,13 @@ class HostMemory(NamedTuple):
 
     used: int
     limit: int
+
+
+def card_label(ledger: Ledger, backend: str = "CUDA") -> str:
+    """Return `cuda:0 (H100 80GB HBM3, 79.2 GiB)`."""
+    device = ledger.label
+    if backend in ("MPS", "XPU"):
+        device = backend.lower() + ("" if ledger.device is None else f":{ledger.device}")
+    name = ledger.name and ledger.name.removeprefix("NVIDIA ")
+    about = ", ".join(filter(None, (name, size(ledger.total) if ledger.total else None)))
+    return f"{device} ({about})" if about else device

@@ -77,6 +77,7 @@ class Failure:
     machine: Machine = Machine()
     still_held: int | None = None
     """What the failed call keeps after unwinding."""
+    time: float | None = None
 
     @property
     def requested(self) -> int | None:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from gpumem_widget.model.units import MiB
@@ -122,6 +122,13 @@ class Snapshot:
     settings: Settings = Settings()
     room: int | None = None
     cap: int | None = None
+    cells: Mapping[str, int] = field(default_factory=dict, repr=False)
+    """The execution count of each file name that stands for a cell."""
+
+    def line_of(self, stack: Stack) -> Line | None:
+        """Return the line of one of this snapshot's stacks, with its cell."""
+        line = line_of(stack)
+        return line and replace(line, cell=self.cells.get(line.file))
 
 
 @dataclass(frozen=True)

@@ -3,14 +3,15 @@
 import os
 import sys
 import uuid
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from IPython.display import display
 
 from gpumem_widget.api.monitor import Monitor
-from gpumem_widget.api.results import Result
-from gpumem_widget.views.document import Page
-from gpumem_widget.views.html import to_html
+
+if TYPE_CHECKING:
+    from gpumem_widget.api.results import Result
+    from gpumem_widget.views.document import Page
 
 
 def new_mark() -> str:
@@ -36,15 +37,17 @@ class Screen:
         in_vscode = "__vsc_ipynb_file__" in self._shell.user_ns or "VSCODE_PID" in os.environ
         return in_vscode or "google.colab" in sys.modules
 
-    def enhance(self, page: Page) -> str:
+    def enhance(self, page: "Page") -> str:
         """Return the mark for a page that is about to be displayed, having made its widget."""
         mark = new_mark()
         if self.interactive and not self._isolates_outputs:
             self._widget(page, mark, can_free=False)
         return mark
 
-    def show(self, result: Result[Any], *, can_free: bool = False) -> None:
+    def show(self, result: "Result[Any]", *, can_free: bool = False) -> None:
         """Display a result. It is whole without its widget, which is only ever an addition."""
+        from gpumem_widget.views.html import to_html
+
         page, mark = result._page(), new_mark()
         display({"text/plain": repr(result), "text/html": to_html(page, mark)}, raw=True)
         if self.interactive and (page.slots or can_free):
@@ -52,7 +55,7 @@ class Screen:
             if self._isolates_outputs:
                 display({**widget._repr_mimebundle_()[0], "text/plain": ""}, raw=True)
 
-    def _widget(self, page: Page, mark: str, *, can_free: bool) -> Any:
+    def _widget(self, page: "Page", mark: str, *, can_free: bool) -> Any:
         from gpumem_widget.api.actions import page_widget
 
         return page_widget(self._monitor, page, mark, can_free=can_free)

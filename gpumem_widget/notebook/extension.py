@@ -8,19 +8,18 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from gpumem_widget.analysis.report import card_label
+from gpumem_widget.api import front_end
 from gpumem_widget.api import monitor as monitors
 from gpumem_widget.api.cells import CellLog
 from gpumem_widget.api.last_minute import LastMinute, last_kernel
-from gpumem_widget.api.results import Result
 from gpumem_widget.api.settings import Gpumem
-from gpumem_widget.model.ledger import Ledger
+from gpumem_widget.model.ledger import Ledger, card_label
 from gpumem_widget.notebook.display import Screen
 from gpumem_widget.notebook.hook import ExceptionHook
 from gpumem_widget.notebook.magics import GpumemMagics
 from gpumem_widget.notebook.references import ShellReferences
 
-_GREETING_WAIT = 0.03
+_GREETING_WAIT = 0.025
 
 
 def _running_cells() -> int:
@@ -40,9 +39,10 @@ class Extension:
         self._references = ShellReferences(shell)
         self._cells = CellLog(monitor)
         monitor.scope, monitor.settings = self._references.scope, Gpumem(parent=shell)
+        monitor.devices.cell_files = self._references.cells
         shell.configurables.append(monitor.settings)
         screen = Screen(shell, monitor)
-        Result.enhancer = screen.enhance
+        front_end.enhancer = screen.enhance
         self._hook = ExceptionHook(shell, monitor, screen)
         self._magics = GpumemMagics(shell, monitor, screen, self._references)
         shell.register_magics(self._magics)
@@ -121,7 +121,7 @@ class Extension:
         shell.configurables[:] = [
             c for c in shell.configurables if c is not monitor.settings and c is not self._magics
         ]
-        Result.enhancer = None
+        front_end.enhancer = None
         monitor.allocator.stop_history()
         if (actions := sys.modules.get("gpumem_widget.api.actions")) is not None:
             actions.close_page_widgets()

@@ -8,11 +8,11 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
-from gpumem_widget.api import failures, results
 from gpumem_widget.api.monitor import Monitor, current
 from gpumem_widget.model.report import Report
 from gpumem_widget.model.units import one_line, printable
 from gpumem_widget.notebook.display import Screen
+from gpumem_widget.probe.frames import error_text
 
 
 class ExceptionHook:
@@ -54,10 +54,15 @@ class ExceptionHook:
         return True
 
     def _report(self, error: BaseException) -> Report | None:
+        # Imported at the first error, which keeps `%load_ext` quick.
+        from gpumem_widget.api import failures
+
         found = failures.recognise(self._monitor, error)
         return failures.report_on(self._monitor, found) if found else None
 
     def _present(self, report: Report) -> None:
+        from gpumem_widget.api import results
+
         self._screen.show(results.Report(report), can_free=bool(report.holders))
         self._monitor.announce(report)
 
@@ -98,9 +103,7 @@ class ExceptionHook:
             if not self._guarded(lambda: self._present(report)):
                 emit(kind, error, lines)
                 return
-            first = one_line(
-                failures.error_text(error).partition("\n")[0].partition(". GPU ")[0], 160
-            )
+            first = one_line(error_text(error).partition("\n")[0].partition(". GPU ")[0], 160)
             brief = [f"{kind.__name__}: {first.rstrip('.')}. %tb shows the traceback."]
             # papermill and nbclient print only the error, so there it carries the answer too.
             headless = hasattr(shell, "kernel") and not self._screen.interactive
@@ -116,6 +119,8 @@ class ExceptionHook:
             restore()
 
     def _add_ledger(self, error: BaseException) -> None:
+        from gpumem_widget.api import failures, results
+
         ledger = failures.suspect_ledger(self._monitor, error)
         if ledger is not None:
             self._screen.show(results.Ledger(ledger))

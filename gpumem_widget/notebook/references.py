@@ -18,25 +18,25 @@ class ShellReferences:
 
     def __init__(self, shell: Any) -> None:
         self._shell = shell
-        self._cells: dict[str, int] = {}
+        self.cells: dict[str, int] = {}
 
     def note_cell(self, source: str, number: int) -> None:
         """Remember which file name a cell's code gets. A kernel names it by its source."""
-        if len(self._cells) >= _MOST_CELLS:
-            del self._cells[next(iter(self._cells))]
+        if len(self.cells) >= _MOST_CELLS:
+            del self.cells[next(iter(self.cells))]
         with suppress(AttributeError, TypeError):
-            self._cells[self._shell.compile.get_code_name(source, source, number)] = number
+            self.cells[self._shell.compile.get_code_name(source, source, number)] = number
 
     def note_file(self, path: str, number: int) -> None:
         """Remember that a file name stands for a cell."""
-        self._cells[path] = number
+        self.cells[path] = number
 
     def cell_of(self, path: str) -> int | None:
         """Return the execution count of the cell that a file name stands for."""
         if match := re.match(r"<ipython-input-(\d+)-", path):
-            return self._cells.get(path, int(match[1]))
+            return self.cells.get(path, int(match[1]))
         known: dict[str, int] = getattr(self._shell.compile, "_filename_map", {})
-        return self._cells.get(path, known.get(path))
+        return self.cells.get(path, known.get(path))
 
     def scope(self) -> Scope:
         """Return the shell's references as they are now."""

@@ -115,11 +115,11 @@ class TorchAllocator:
         return None
 
     def workspace_sizes(self, device: int) -> set[int]:
-        """Return the sizes that a cuBLAS workspace may have here."""
+        """Return the sizes that a cuBLAS workspace may have here. cuBLASLt's is 1 MiB."""
         pairs = re.findall(r":(\d+):(\d+)", os.environ.get("CUBLAS_WORKSPACE_CONFIG", ""))
         if pairs:
             return {sum(int(size) * KiB * int(count) for size, count in pairs)}
-        return {8 * MiB + 128 * KiB} | (
+        return {MiB, 8 * MiB + 128 * KiB} | (
             {32 * MiB} if (self.capability(device) or 0) >= 9 else set()
         )
 

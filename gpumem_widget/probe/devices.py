@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -56,6 +57,8 @@ class Devices:
 
     def __init__(self, nvml: Nvml, allocator: TorchAllocator, pid: int | None = None) -> None:
         self.nvml, self.allocator = nvml, allocator
+        self.cell_files: Mapping[str, int] = {}
+        """Set by a notebook: the execution count of each file name that stands for a cell."""
         self._pid = pid
         self._from_torch: list[DeviceInfo] | None = None
         self._from_nvml: tuple[str | None, list[DeviceInfo]] | None = None
@@ -229,7 +232,7 @@ class Devices:
         """Return a device's segments, or None under a backend that has none."""
         with collector_paused():
             raw = self.allocator.snapshot(traces=traces)
-            return None if raw is None else self.parse(raw, index)
+            return None if raw is None else self._parse(raw, index)
 
     def addresses_in_use(self, index: int) -> set[int] | None:
         """Return the addresses of a device's allocated blocks, at a fraction of `segments`' cost."""
@@ -240,12 +243,11 @@ class Devices:
         """Return a device's fragmentation when its segments were last surveyed."""
         return self._of(index).cache.fragmentation
 
-    @staticmethod
-    def parse(raw: dict[str, Any], index: int) -> Snapshot:
+    def _parse(self, raw: dict[str, Any], index: int) -> Snapshot:
         """Return one device of a snapshot of this process."""
         if "allocator_settings" not in raw:
             raw = {**raw, "allocator_settings": {"PYTORCH_CUDA_ALLOC_CONF": environment_settings()}}
-        return read_device(raw, index)
+        return replace(read_device(raw, index), cells=self.cell_files)
 
     def inspect(self, index: int, *, traces: bool = False) -> tuple[Reading, Snapshot | None]:
         """Return a device's ledger with the figures that only its segments give."""

@@ -17,6 +17,7 @@ from gpumem_widget.probe.scope import Root, Scope
 
 _CO_OPTIMIZED = 1
 _LONGEST_SOURCE = 3000
+_LONGEST_MESSAGE = 20_000
 _PLUMBING = frozenset(
     [
         "IPython",
@@ -111,9 +112,12 @@ def traceback_entries(traceback: TracebackType | None) -> list[Entry]:
 
 
 def thread_stacks() -> dict[int, list[Entry]]:
-    """Return every thread's running frames, outermost first, less gpumem's own."""
+    """Return every thread's running frames, outermost first, less gpumem's own frames and threads."""
     stacks = {}
     tops = sys._current_frames()
+    for thread in threading.enumerate():
+        if thread.name.startswith("gpumem") and thread is not threading.current_thread():
+            tops.pop(thread.ident or 0, None)
     while tops:
         ident, top = tops.popitem()
         entries = []
@@ -144,6 +148,14 @@ def busy(stacks: dict[int, list[Entry]]) -> list[int]:
         if "torch" in packages or any(map(is_users, stack)) or (installed and not harmless):
             found.append(ident)
     return found
+
+
+def error_text(error: BaseException) -> str:
+    """Return the exception's message, even if its own code for that is broken."""
+    try:
+        return str(error)[:_LONGEST_MESSAGE]
+    except Exception:
+        return ""
 
 
 def linked(error: BaseException, link: str) -> Any:
@@ -278,7 +290,7 @@ class CallStack:
 
     def find(self, package: str, *functions: str) -> dict[str, Any] | None:
         """Return the locals of the innermost call of one of a package's functions."""
-        for (frame, _), found in zip(reversed(self.entries), reversed(self.locals)):
+        for (frame, _), found in zip(self.entries[::-1], self.locals[::-1]):
             if frame.f_code.co_name in functions and package in module_of(frame).partition(".")[0]:
                 return found
         return None

@@ -4,7 +4,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gpumem_widget.model.activity import ThreadState
 from gpumem_widget.model.holders import Holdings
@@ -27,6 +27,7 @@ class Capture:
 
     size: int
     thread: int
+    time: float
     reading: Reading
     state: ThreadState
     snapshot: Snapshot | None = None
@@ -37,7 +38,7 @@ class Observer:
     """Captures failures. It cannot know which will be handled, so its time is rationed."""
 
     def __init__(
-        self, devices: Devices, scope: Callable[[], Scope], on_reading: Callable[[Reading], None]
+        self, devices: Devices, scope: Callable[[], Scope], on_reading: Callable[[Reading], float]
     ) -> None:
         self._devices, self._scope, self._on_reading = devices, scope, on_reading
         self._lock = threading.Lock()
@@ -62,9 +63,8 @@ class Observer:
         devices, started = self._devices, time.monotonic()
         state = devices.allocator.thread_state(device)
         reading = devices.read(device, failure=failure)
-        capture = Capture(size, threading.get_ident(), reading, state)
+        capture = Capture(size, threading.get_ident(), self._on_reading(reading), reading, state)
         self._captures.append(capture)
-        self._on_reading(reading)
         self._budget = min(_BUDGET_SECONDS, self._budget + (started - self._refilled) * _REFILL)
         self._refilled = started
         if self._budget <= 0:
@@ -78,7 +78,9 @@ class Observer:
             holdings = find_holders(
                 device, self._scope(), snapshot.segments if snapshot else None, seconds
             )
-            self._captures[-1] = Capture(size, capture.thread, reading, state, snapshot, holdings)
+            self._captures[-1] = replace(
+                capture, reading=reading, snapshot=snapshot, holdings=holdings
+            )
         finally:
             self._budget -= time.monotonic() - started
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from gpumem_widget.analysis.report import card_label
+from gpumem_widget.model.ledger import card_label
 from gpumem_widget.model.report import Cause, Profile, Remedy, Report
 from gpumem_widget.model.units import count, one_line, size
 from gpumem_widget.views import charts

@@ -11,6 +11,11 @@ from gpumem_widget.views.document import Figure
 from gpumem_widget.views.palette import COLOURS, LABELS
 
 _MOST_MARKS = 24
+_TICKS = [
+    {"dtickrange": [None, 999], "value": "%M:%S.%L"},
+    {"dtickrange": [999, 6 * 3600_000], "value": "%H:%M:%S"},
+    {"dtickrange": [6 * 3600_000, None], "value": "%b %d, %H:%M"},
+]
 _STACK = ("context", "other_processes", "unattributed", "allocated", "cached_free")
 """The steady parts lie at the bottom, where they do not ride on the busy ones."""
 
@@ -74,7 +79,7 @@ def timeline_chart(
     starts = [(cell.number, cell.start) for cell in cells] + ([running] if running else [])
     shapes = [_cell_mark(number, start) for number, start in starts[-_MOST_MARKS:]]
     shapes += [failure_mark(round(time * 1000)) for time in failures[-_MOST_MARKS:]]
-    shapes += [level(total / GiB, f"{size(total)} total")] if total else []
+    shapes += [level(total / GiB, "")] if total else []
 
     def upright(domain: list[float], top: int | None, **settings: Any) -> dict[str, Any]:
         extent = {"range": [0, top / GiB]} if top else {"rangemode": "tozero"}
@@ -97,7 +102,12 @@ def timeline_chart(
             hovermode="x unified",
             hoversubplots="axis",
             xaxis=axis(
-                type="date", anchor="y3", showgrid=False, automargin=False, hoverformat="%H:%M:%S"
+                type="date",
+                anchor="y3",
+                showgrid=False,
+                automargin=False,
+                hoverformat="%b %d, %H:%M:%S",
+                tickformatstops=_TICKS,
             ),
             yaxis=upright([0.42, 1], total),
             yaxis2=upright([0.19, 0.35], None, nticks=3),

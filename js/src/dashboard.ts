@@ -62,6 +62,7 @@ export class Dashboard {
     this.history = read<History>(model, "history") as History;
     const { replay } = this.history;
     this.paused = replay !== null;
+    this.cursor = replay?.start ?? undefined;
     this.map = new MapView(replay ? {} : { askBlocks: (address) => this.send("blocks", address) });
     const hint = h("span", { class: "gm-end gm-quiet" }, "Drag to zoom, double-click to go back");
     const controls = h(
@@ -148,8 +149,9 @@ export class Dashboard {
   private takeHistory(): void {
     const history = read<History>(this.model, "history") as History;
     if (history.device !== this.history.device) {
-      [this.fine, this.sought, this.cursor, this.zoom] = [[], -1, undefined, undefined];
+      [this.fine, this.zoom] = [[], undefined];
       this.paused = history.replay !== null;
+      this.cursor = history.replay?.start ?? undefined;
     }
     this.history = history;
     if (this.choice.length !== history.choices.length) {
@@ -190,7 +192,7 @@ export class Dashboard {
     const [first, last] = [this.rows[0]?.[0], this.rows.at(-1)?.[0] ?? 0];
     this.paused = paused;
     if (!paused && this.history.replay) {
-      if ((this.cursor ?? last) >= last) this.cursor = first;
+      if ((this.cursor ?? last) >= (this.history.replay.start ?? last)) this.cursor = first;
     } else if (!paused) {
       this.zoom = undefined;
       this.takeFrame();
@@ -210,7 +212,8 @@ export class Dashboard {
     if (this.history.replay) {
       if (this.paused || this.cursor === undefined) return;
       this.cursor = Math.min(last, this.cursor + 250 * Math.max(1, (last - first) / LONGEST_PLAY));
-      this.setPaused(this.cursor >= last);
+      this.paused = this.cursor >= last;
+      this.redraw();
       return;
     }
     const silence = Date.now() - this.received;

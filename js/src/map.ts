@@ -131,7 +131,7 @@ export class MapView {
     const holders = strip.holders
       .slice(0, 4)
       .flatMap(([name, bytes]) => [h("code", {}, name), ` ${size(bytes)} `]);
-    const held = holders.length ? [strip.stranded ? "Pinned by " : "Held by ", ...holders] : [];
+    const held = holders.length ? [strip.stranded > strip.size / 20 ? "Pinned by " : "Held by ", ...holders] : [];
     this.opened.replaceChildren(
       h(
         "div",

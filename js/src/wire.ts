@@ -45,7 +45,7 @@ export interface History {
   parts: Key[];
   chart: Figure;
   rows: Row[];
-  replay: { name: string; maps: number[]; notices: string[] } | null;
+  replay: { name: string; start: number | null; maps: number[]; notices: string[] } | null;
 }
 
 export type PackedStrip = [

@@ -8,7 +8,7 @@ from gpumem_widget.analysis.pins import expandable_returns, pinning_holders
 from gpumem_widget.analysis.rules.case import Case, applies_to, deletable
 from gpumem_widget.analysis.rules.holders import each_tensor
 from gpumem_widget.analysis.settings import with_setting
-from gpumem_widget.model.holders import Holder
+from gpumem_widget.model.holders import STATE_ROLES, Holder, Kind
 from gpumem_widget.model.report import Cause, Failure, Remedy
 from gpumem_widget.model.segments import Settings
 from gpumem_widget.model.units import size
@@ -64,11 +64,17 @@ def change_setting(case: Case) -> Iterator[Remedy]:
             "Windows has no expandable segments. Try `PYTORCH_CUDA_ALLOC_CONF=max_split_size_mb:128`, "
             "which keeps small tensors out of large segments; `%gpumem whatif` can test it."
         )
-    for holder, stranded in pinning_holders(failure)[:1]:
+    small = [
+        (h, n) for h, n in pinning_holders(failure) if h.kind is Kind.VARIABLE and 4 * h.bytes < n
+    ]
+    for holder, stranded in small[:1]:
+        if holder.role_bytes(*STATE_ROLES):
+            return  # a model's state has to stay on the card
         yield case.remedy(
             f"Keep {named(holder)} on the CPU, or allocate it before the large temporaries: its "
             f"{size(holder.bytes)} pins {size(stranded)}.",
             *each_tensor(holder, "{}.cpu()"),
+            then="",
             returns=stranded,
             frees=[holder],
         )

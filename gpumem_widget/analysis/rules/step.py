@@ -68,14 +68,14 @@ def smaller_batch(case: Case) -> Iterator[Remedy]:
         yield case.remedy("The batch is already 1: use shorter or smaller inputs.")
     elif not old:
         text = "Work on less at a time: a smaller batch, or the same operation in pieces."
-        yield case.remedy(text, free=bool(case.failure.still_held))
+        yield case.remedy(text, then="", free=bool(case.failure.still_held))
     else:
         new = smaller(old, batch_ratio(case))
         edited = case.cell.with_number(old, new, case.activity.integers)
         same_step = " Gradient accumulation keeps the effective batch." if is_training(case) else ""
         yield case.remedy(
             f"Use a smaller batch: try {new:,} in place of {old:,}.{same_step}",
-            then=edited,
+            then=edited or "",
             free=bool(case.failure.still_held),
             returns=batch_returns(case, old, new),
         )

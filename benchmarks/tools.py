@@ -1,0 +1,166 @@
+"""The tools and workloads that `overhead` compares. This runs inside the kernel."""
+
+import contextlib
+import io
+import math
+import random
+import statistics
+import time
+
+import torch
+
+import gpumem
+from gpumem_widget.api.monitor import current
+from tests.gpu import workloads
+
+
+def launch_bound():
+    step = workloads.gpt2()
+    return lambda: step(1, 64)
+
+
+def compute_bound():
+    step = workloads.gpt2()
+    return lambda: step(12, 512)
+
+
+def generation():
+    model = workloads.gpt2().model.eval()
+    return lambda: workloads.generate(model, 1, 8)
+
+
+@contextlib.contextmanager
+def nothing(step):
+    yield step
+
+
+@contextlib.contextmanager
+def _gpumem(step, *, watched):
+    monitor = current()
+    for listener in monitor.listeners:
+        if hasattr(listener, "widget"):
+            listener.watched, listener.heard = watched, monitor.now()
+    monitor.poller.start()
+    yield step
+    monitor.poller.stop()
+
+
+def loaded(step):
+    return _gpumem(step, watched=False)
+
+
+def dashboard(step):
+    return _gpumem(step, watched=True)
+
+
+@contextlib.contextmanager
+def trace_on(step):
+    monitor = current()
+    monitor.allocator.start_history(monitor.settings.trace_entries)
+    with loaded(step):
+        yield step
+    monitor.allocator.stop_history()
+
+
+@contextlib.contextmanager
+def torch_history(step):
+    torch.cuda.memory._record_memory_history()
+    yield step
+    torch.cuda.memory._record_memory_history(None)
+
+
+@contextlib.contextmanager
+def stormlog(step):
+    from stormlog.tracker import MemoryTracker
+
+    tracker = MemoryTracker()
+    tracker.start_tracking()
+    yield step
+    tracker.stop_tracking()
+
+
+@contextlib.contextmanager
+def ipyexperiments(step):
+    from ipyexperiments import IPyExperimentsPytorch
+
+    with contextlib.redirect_stdout(io.StringIO()):
+        experiment = IPyExperimentsPytorch(exp_enable=False)
+        step()  # it has just emptied the cache
+        yield step
+        experiment.cl.stop()
+
+
+@contextlib.contextmanager
+def mem_tracker(step):
+    from torch.distributed._tools.mem_tracker import MemTracker
+
+    with MemTracker() as tracker:
+        forget = tracker.reset_mod_stats
+        hook = torch.nn.modules.module.register_module_forward_hook
+        # It refuses a second call of one model, which generation makes, until it is reset.
+        handle = hook(
+            lambda module, *_: (
+                forget() if hasattr(module, "generate") and not module.training else None
+            )
+        )
+        try:
+            yield lambda: (step(), forget())
+        finally:
+            handle.remove()
+
+
+def _block(tool, step, count):
+    with tool(step) as run:
+        torch.cuda.synchronize()
+        began = time.perf_counter()
+        for _ in range(count):
+            run()
+        torch.cuda.synchronize()
+        return (time.perf_counter() - began) / count
+
+
+def compare(step, tools, seconds, block=0.2):
+    """Time each tool against nothing, in rounds of short blocks in random order."""
+    current().poller.stop()
+    count = max(1, round(block / min(_block(nothing, step, 2) for _ in range(3))))
+    logs, plain = {tool: [] for tool in tools}, []
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline or len(plain) < 3:
+        order = random.sample([None, *tools], len(tools) + 1)
+        times = {tool: _block(tool or nothing, step, count) for tool in order}
+        plain.append(times[None])
+        for tool in tools:
+            logs[tool].append(math.log(times[tool] / times[None]))
+    print(
+        f"  {len(plain)} rounds of {count} steps, {statistics.median(plain) * 1000:.1f} ms a step"
+    )
+    for tool, values in logs.items():
+        from scipy.stats import t
+
+        mean = statistics.mean(values)
+        margin = t.ppf(0.975, len(values) - 1) * statistics.stdev(values) / math.sqrt(len(values))
+        print(
+            f"  {tool.__name__:<16} x{math.exp(mean):.4f}  ({math.exp(mean - margin):.4f} to {math.exp(mean + margin):.4f})"
+        )
+
+
+def thread_share(step, tool, seconds):
+    """Print the poller's CPU time over wall time, which is the most that it can hold the GIL."""
+    poller = current().poller
+    with tool(step):
+        time.sleep(0.3)
+        began, used = time.perf_counter(), poller.cpu_seconds
+        while time.perf_counter() - began < seconds:
+            step()
+        share = (poller.cpu_seconds - used) / (time.perf_counter() - began)
+    print(f"  {tool.__name__:<16} thread {share:.2%} of wall time")
+
+
+def many_blocks():
+    blocks = [torch.empty(random.randint(1, 20_000), device="cuda") for _ in range(100_000)]
+    began = time.perf_counter()
+    current().read_map(0)
+    print(
+        f"  one read of the map takes {time.perf_counter() - began:.2f} s; {gpumem.ledger().allocated >> 20} MiB"
+    )
+    return blocks
