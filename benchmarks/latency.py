@@ -68,7 +68,8 @@ def reports(kernel):
     print("report, 10,000 tensors:", [f"{report_time(kernel)[0]:.3f} s" for _ in range(3)])
     kernel.run(HOOKS)
     print(f"hooks, a cell that leaves the GPU alone: {kernel.value('took') * 1000:.2f} ms")
-    kernel.run(HANDLED)
+    # Under a cap a failure does not reach the driver, whose own time would drown the difference.
+    kernel.run("torch.cuda.set_per_process_memory_fraction(0.5)" + HANDLED)
     watched = kernel.value("took")
     kernel.run("monitor.current().allocator.observe(None)" + HANDLED + "monitor.current().start()")
     print(f"1,000 handled failures: {watched:.2f} s, and {kernel.value('took'):.2f} s unwatched")

@@ -6,11 +6,13 @@ import math
 import random
 import statistics
 import time
+from types import SimpleNamespace
 
 import torch
 
 import gpumem
 from gpumem_widget.api.monitor import current
+from gpumem_widget.probe import devices
 from tests.gpu import workloads
 
 
@@ -34,15 +36,19 @@ def nothing(step):
     yield step
 
 
-@contextlib.contextmanager
-def _gpumem(step, *, watched):
+def _watch(watched):
     monitor = current()
     for listener in monitor.listeners:
         if hasattr(listener, "widget"):
             listener.watched, listener.heard = watched, monitor.now()
-    monitor.poller.start()
+
+
+@contextlib.contextmanager
+def _gpumem(step, *, watched):
+    _watch(watched)
+    current().poller.start()
     yield step
-    monitor.poller.stop()
+    current().poller.stop()
 
 
 def loaded(step):
@@ -119,29 +125,72 @@ def _block(tool, step, count):
         return (time.perf_counter() - began) / count
 
 
-def compare(step, tools, seconds, block=0.2):
-    """Time each tool against nothing, in rounds of short blocks in random order."""
-    current().poller.stop()
-    count = max(1, round(block / min(_block(nothing, step, 2) for _ in range(3))))
-    logs, plain = {tool: [] for tool in tools}, []
+def _print(logs, plain, count):
+    from scipy.stats import t
+
+    print(
+        f"  {len(plain)} rounds of {count} steps, {statistics.median(plain) * 1000:.1f} ms a step"
+    )
+    for name, values in logs.items():
+        mean = statistics.mean(values)
+        margin = t.ppf(0.975, len(values) - 1) * statistics.stdev(values) / math.sqrt(len(values))
+        print(
+            f"  {name:<16} x{math.exp(mean):.4f}  ({math.exp(mean - margin):.4f} to {math.exp(mean + margin):.4f})"
+        )
+
+
+def _rounds(step, tools, seconds, count):
+    logs, plain = {tool.__name__: [] for tool in tools}, []
     deadline = time.monotonic() + seconds
     while time.monotonic() < deadline or len(plain) < 3:
         order = random.sample([None, *tools], len(tools) + 1)
         times = {tool: _block(tool or nothing, step, count) for tool in order}
         plain.append(times[None])
         for tool in tools:
-            logs[tool].append(math.log(times[tool] / times[None]))
-    print(
-        f"  {len(plain)} rounds of {count} steps, {statistics.median(plain) * 1000:.1f} ms a step"
-    )
-    for tool, values in logs.items():
-        from scipy.stats import t
+            logs[tool.__name__].append(math.log(times[tool] / times[None]))
+    _print(logs, plain, count)
 
-        mean = statistics.mean(values)
-        margin = t.ppf(0.975, len(values) - 1) * statistics.stdev(values) / math.sqrt(len(values))
-        print(
-            f"  {tool.__name__:<16} x{math.exp(mean):.4f}  ({math.exp(mean - margin):.4f} to {math.exp(mean + margin):.4f})"
-        )
+
+def compare(step, tools, seconds, block=0.2):
+    """Time each tool against nothing, in rounds of short blocks in random order."""
+    current().poller.stop()
+    _rounds(
+        step, tools, seconds, max(1, round(block / min(_block(nothing, step, 2) for _ in range(2))))
+    )
+
+
+def compare_finely(step, modes, seconds):
+    """Alternate single steps, which cancels far more drift than blocks do.
+
+    Starting a thread for each step would overcount, so the poller keeps running and is gated.
+    Its clock runs only while it is on, which keeps every periodic job at its real rate.
+    """
+    monitor, clock = current(), SimpleNamespace(at=0.0, since=None)
+    base, real_tick = monitor.now(), monitor.poller._tick
+    origin = time.monotonic() - base
+    monitor.now = lambda: (
+        base + clock.at + (time.perf_counter() - clock.since if clock.since else 0)
+    )
+    devices.time = SimpleNamespace(monotonic=lambda: origin + monitor.now())
+    monitor.poller._tick = lambda: real_tick() if clock.since else monitor.settings.interval
+
+    def gate(mode):
+        @contextlib.contextmanager
+        def gated(step):
+            _watch(mode == "dashboard")
+            clock.since = time.perf_counter()
+            yield step
+            clock.at, clock.since = clock.at + time.perf_counter() - clock.since, None
+
+        gated.__name__ = mode
+        return gated
+
+    for mode in modes:
+        monitor.poller.start()
+        _rounds(step, [nothing, gate(mode)] if mode == "loaded" else [gate(mode)], seconds, 1)
+        monitor.poller.stop()
+    del monitor.now
+    devices.time, monitor.poller._tick = time, real_tick
 
 
 def thread_share(step, tool, seconds):

@@ -44,6 +44,7 @@ def bare_shell():
     main = sys.modules["__main__"]
     config = Config()
     config.HistoryManager.enabled = False
+    config.InteractiveShell.xmode = "Minimal"  # highlighting library frames takes seconds
     shell = InteractiveShell.instance(config=config)
     yield shell
     if "gpumem" in shell.extension_manager.loaded:

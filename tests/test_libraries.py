@@ -285,6 +285,7 @@ def test_lightning_outputs_kept_across_steps(shell, run):
 def test_lightning_predictions(shell, run):
     run(LIGHTNING)
     report = diagnose(shell, "out = trainer.predict(module, data)")
+    assert "`return_predictions=False`" in report.remedies[0].text, report.summary
     carry_out(shell, report.remedies[0])
     assert shell.user_ns["out"] is None
 

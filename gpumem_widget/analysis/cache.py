@@ -106,8 +106,7 @@ def with_cache(ledger: Ledger, cache: Cache) -> Ledger:
     if largest is not None:
         grown = largest + (cache.growing_end if cache.settings.expandable else 0)
         largest = sizing.largest_request(max(grown, cache.largest_usable), cache.settings)
-    return replace(
-        ledger,
+    return ledger.changed(
         stranded=cache.stranded,
         releasable=cache.releasable,
         private=cache.private,
@@ -126,8 +125,7 @@ def with_counters(ledger: Ledger, counters: Counters, earlier: Cache) -> Ledger:
     blind = cached > 0 and (earlier.settings.expandable or earlier.private > 0)
     stranded = min(cached, counters.inactive_split)
     largest = new_block(ledger, 0 if blind else cached - stranded, earlier.settings)
-    return replace(
-        ledger,
+    return ledger.changed(
         stranded=None if blind else stranded,
         releasable=None if blind else cached - stranded,
         largest_allocatable=largest,

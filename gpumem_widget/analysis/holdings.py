@@ -1,7 +1,7 @@
 """Joining holders to blocks, so that the rows add up to allocated."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
 from gpumem_widget.model.activity import Phase
@@ -51,7 +51,10 @@ def settle(
     vanished = missing if segments is not None and survivors is not None else 0
     saved = holdings.complete and holdings.opaque_graph and phase is not None
     rows = [
-        *(_with_line(holder, blocks) for holder in holdings.holders),
+        *(
+            replace(h, line=_main_line(filter(None, map(blocks.get, h.addresses))))
+            for h in holdings.holders
+        ),
         _row("released by the failed call", Kind.TEMPORARY, step_role(phase), gone, vanished),
         _row("cuBLAS workspaces", Kind.WORKSPACES, Role.WORKSPACES, spaces, 0),
         _row(
@@ -102,14 +105,15 @@ def _total(holders: Sequence[Holder]) -> int:
 def _row(name: str, kind: Kind, role: Role, blocks: Sequence[Block], extra: int) -> Holder:
     size = sum(block.size for block in blocks) + extra
     addresses = tuple(block.address for block in blocks)
-    row = Holder(name, size, kind, tensors=len(blocks), roles={role: size}, addresses=addresses)
-    return _with_line(row, {block.address: block for block in blocks})
+    line = _main_line(blocks)
+    return Holder(
+        name, size, kind, tensors=len(blocks), roles={role: size}, line=line, addresses=addresses
+    )
 
 
-def _with_line(holder: Holder, blocks: dict[int, Block]) -> Holder:
-    """Give the holder the line that allocated most of it, if stacks were recorded."""
-    traced = [b for address in holder.addresses if (b := blocks.get(address)) and b.stack]
+def _main_line(blocks: Iterable[Block]) -> Line | None:
+    """Return the line that allocated most of the blocks, if stacks were recorded."""
     lines = Counter[Line | None]()
-    for block in sorted(traced, key=lambda b: -b.size)[:200]:
+    for block in sorted((b for b in blocks if b.stack), key=lambda b: -b.size)[:200]:
         lines[line_of(block.stack)] += block.size
-    return replace(holder, line=lines.most_common(1)[0][0]) if lines else holder
+    return lines.most_common(1)[0][0] if lines else None

@@ -148,6 +148,15 @@ def what_if(snapshot: Snapshot, free: int | None, setting: Settings | None) -> W
     elif cap is not None:
         notes.append(f"This process's cap of {size(cap)} applies.")
     outcomes = [replay(work, settings, room, cap)]
+    if (
+        work.ends_in_failure
+        and snapshot.room
+        and replay(work, snapshot.settings, snapshot.room, snapshot.cap).fits
+    ):
+        notes.append(
+            f"In {size(snapshot.room)} the model gets past the request that really failed, so do "
+            "not trust a narrow fit. Its choice among equal blocks can differ from the allocator's."
+        )
     if not outcomes[0].fits and _is_scratch(work, outcomes[0].allocations):
         notes.append(
             "The request that fails is freed before anything else happens. If it is cuDNN's "

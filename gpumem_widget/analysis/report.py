@@ -91,7 +91,7 @@ def build_report(failure: Failure) -> Report:
     if main and main.since_cell and verdict.main.cause in (Cause.VARIABLE, Cause.KEPT_GRAPH):
         explanation += f" It has grown since cell {main.since_cell}."
     holders = holdings.holders if holdings else ()
-    bounds = {}
+    bounds = {"allocated": "at_most"} if "allocated_at_most" in failure.message.details else {}
     if ledger.largest_is_bound:
         bounds["largest_allocatable"] = "at_least"
         bounds |= {"short_by": "at_most"} if short_by(failure) else {}

@@ -12,7 +12,6 @@ from gpumem_widget.model.ledger import Counters
 from gpumem_widget.model.timeline import Cell
 from gpumem_widget.model.units import MiB, one_line
 from gpumem_widget.probe.devices import Reading
-from gpumem_widget.probe.holders import find_holders
 
 _SEARCH_SECONDS = 0.1
 _MOST_NAMES = 3
@@ -76,6 +75,8 @@ class CellLog:
         monitor = self._monitor
         if abs(after.allocated - before.allocated) < MiB or not monitor.settings.cell_holders:
             return ()
+        from gpumem_widget.probe.holders import find_holders  # late, which keeps `%load_ext` quick
+
         earlier = self._held.get(index) if before.allocated >= MiB else Counter[str]()
         found = find_holders(index, monitor.scope(), None, _SEARCH_SECONDS, strays=False)
         held = Counter[str]()

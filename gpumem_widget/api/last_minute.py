@@ -1,9 +1,9 @@
 """A small rolling record of a kernel's last minute, which outlives a kernel that is killed."""
 
-import hashlib
 import os
 import threading
 import time
+import zlib
 from contextlib import suppress
 from pathlib import Path
 
@@ -17,6 +17,7 @@ from gpumem_widget.model.units import size
 from gpumem_widget.probe.host import is_alive, machine_name
 
 _MINUTE = 60.0
+_EVERY = 1.9
 _KEPT_SECONDS = 14 * 86400
 
 
@@ -27,7 +28,7 @@ def cache_folder() -> Path:
 
 
 def _prefix(notebook: str) -> str:
-    return hashlib.sha256(notebook.encode(errors="replace")).hexdigest()[:16]
+    return f"{zlib.crc32(notebook.encode(errors='replace')):08x}"
 
 
 class LastMinute:
@@ -43,7 +44,7 @@ class LastMinute:
         self._stopped = False
 
     def tick(self, now: float) -> None:
-        if now - self._flushed < 0.95 or self._stopped:
+        if now - self._flushed < _EVERY or self._stopped:
             return
         with self._lock:
             try:

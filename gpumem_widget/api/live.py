@@ -26,12 +26,12 @@ from gpumem_widget.views.report_page import report_page
 from gpumem_widget.views.text import to_text
 from gpumem_widget.views.widget import DashboardWidget, page_data
 
-_FRAME_SECONDS = 0.35
+_FRAME_SECONDS = 0.45
 _HISTORY_ROWS = 300
 _MOST_RECENT = 40
 _BLOCK_ROWS = 200
-_MAP_SHARE = 0.002
-_SLOW_SHARE = 0.0007
+_MAP_SHARE = 0.0015
+_SLOW_SHARE = 0.0005
 """The shares of wall time for the segment map, and for each of history and leaks."""
 _BACK_OFF = ((86_400, float("inf")), (3600, 30.0), (600, 5.0), (120, 1.0))
 """(seconds without a word from the browser, seconds between frames)."""

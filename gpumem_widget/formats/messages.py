@@ -65,6 +65,13 @@ def _pytorch(text: str) -> Message:
     private = _figure(text, "with SIZE allocated in private pools") or 0
     cached = _figure(text, "SIZE cached", "SIZE is reserved by pytorch but un")
     reserved = _figure(text, "SIZE reserved in total")
+    # Cut off before the clause about private pools, the allocated figure may still include them.
+    cut = (
+        cached is None
+        and not private
+        and "isallocatedbypytorch" in text
+        and "bypytorch,and" not in text
+    )
     if allocated is not None:
         # The message counts private pools' free bytes as allocated.
         reserved = allocated + cached if cached is not None else reserved
@@ -95,7 +102,9 @@ def _pytorch(text: str) -> Message:
         requested=_figure(text, "tried to allocate SIZE", "allocate SIZE"),
         ledger=_bounded(ledger, private if reserved is not None else 0),
         backend="XPU" if text.startswith("cannotallocatememoryblock") else backend,
-        details={"too_large": 1} if too_large else {},
+        details={
+            key: 1 for key, on in (("too_large", too_large), ("allocated_at_most", cut)) if on
+        },
     )
 
 
@@ -207,7 +216,7 @@ _FORMATS = (
     _Format(r"can not allocate memory block with size larger than \d gb! (?:tried to allocate)?", _pytorch),
     _Format(r"default ?cpu allocator:? (?:not enough|can't allocate) memory(?::you tried to allocate)?", _plain("The host", look_alike="host_ram")),
     _Format(r"tried to allocate (?=\d|more than 1eb)", _pytorch),
-    _Format(r"allocation on device(?: \d{1,3} would exceed allowed memory)?", _malloc_async),
+    _Format(r"allocation on device \d{1,3} would exceed allowed memory|(?:^|error:)allocation on device(?!\d)", _malloc_async),
     _Format(r"out of memory (?:allocating|to allocate) (?=[\d,]{1,30} bytes \((?:allocated so far|total))", _cupy),
     _Format(r"cupy\.cuda\.memory\.outofmemoryerror:? (?:out of memory (?:allocating|to allocate))?", _cupy),
     _Format(r"resource_? exhausted: (?:failed to allocate request for|out of memory (?:while trying to allocate|allocating)?)", _xla),
@@ -233,7 +242,7 @@ _FORMATS = (
     _Format(r"an illegal memory access was encountered|cuda_?error_?illegal_?address|cuda error: misaligned address", _plain("A kernel", look_alike="illegal_access")),
     _Format(r"killed by signal: bus error|insufficient shared memory|unable to write to file </torch_|unable to allocate shared memory", _plain("The host", look_alike="shm")),
     _Format(r"dataloader worker \(pid.{0,60}?\) (?:is killed by signal: killed|exited unexpectedly)", _plain("The host", look_alike="worker_killed")),
-    _Format(r"crashed after using all available ram|tried to allocate more memory than is available|out of memory: kill(?:ed)? process|oom-?_?kill|unable to allocate (?=SIZE for an array)|the paging file is too small|\[errno 12\] cannot allocate memory|due to the node running low on memory|java heap space|javascript heap out of memory", _plain("The host", look_alike="host_ram")),
+    _Format(r"crashed after using all available ram|tried to allocate more memory than is available|out of memory: kill(?:ed)? process|(?<![bdlrz])oom-?_?kill|unable to allocate (?=SIZE for an array)|the paging file is too small|\[errno 12\] cannot allocate memory|due to the node running low on memory|java heap space|javascript heap out of memory", _plain("The host", look_alike="host_ram")),
     _Format(r"cusolver_status_internal_error,? when calling cusolverdncreate", _plain("cuSOLVER", certain=False), weak=True),
     _Format(r"cublas_status_not_initialized", _plain("cuBLAS", certain=False), weak=True),
     _Format(r"cudnn_status_(?:not_initialized|internal_error)|unable to find a valid cudnn algorithm|unable to find an engine to execute", _plain("cuDNN", certain=False), weak=True),

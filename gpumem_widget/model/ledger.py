@@ -68,6 +68,12 @@ class Ledger:
     largest_allocatable: int | None = None
     largest_is_bound: bool = False
 
+    def changed(self, **figures: object) -> "Ledger":
+        """`dataclasses.replace` at a tenth of the cost, for the poller's every tick."""
+        copy = object.__new__(Ledger)
+        vars(copy).update(vars(self), **figures)
+        return copy
+
     @property
     def reserved(self) -> int | None:
         """What PyTorch has taken from the driver."""

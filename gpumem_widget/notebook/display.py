@@ -2,7 +2,6 @@
 
 import os
 import sys
-import uuid
 from typing import TYPE_CHECKING, Any
 
 from IPython.display import display
@@ -16,7 +15,7 @@ if TYPE_CHECKING:
 
 def new_mark() -> str:
     """Return a class name by which a widget finds its page."""
-    return f"gm-{uuid.uuid4().hex}"
+    return f"gm-{os.urandom(12).hex()}"
 
 
 class Screen:

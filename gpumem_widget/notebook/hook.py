@@ -91,7 +91,16 @@ class ExceptionHook:
         shell = self._shell
         own, emit = vars(shell).get("_showtraceback"), shell._showtraceback
 
+        formatter = shell.InteractiveTB
+
+        def skip(kind: type, error: BaseException, traceback: Any = None, **_: object) -> list[str]:
+            # Highlighting a library's frames takes seconds. %debug needs only the traceback.
+            formatter.tb = traceback
+            return []
+
         def restore() -> None:
+            if vars(formatter).get("structured_traceback") is skip:
+                del formatter.structured_traceback
             if vars(shell).get("_showtraceback") is replacement:
                 del shell._showtraceback
                 if own is not None:
@@ -101,7 +110,11 @@ class ExceptionHook:
             restore()
             report = pending.pop()
             if not self._guarded(lambda: self._present(report)):
-                emit(kind, error, lines)
+                emit(
+                    kind,
+                    error,
+                    lines or formatter.structured_traceback(kind, error, error.__traceback__),
+                )
                 return
             first = one_line(error_text(error).partition("\n")[0].partition(". GPU ")[0], 160)
             brief = [f"{kind.__name__}: {first.rstrip('.')}. %tb shows the traceback."]
@@ -113,6 +126,7 @@ class ExceptionHook:
             (type(shell)._showtraceback.__get__(shell) if rich else emit)(kind, error, brief)
 
         shell._showtraceback = replacement
+        vars(formatter).setdefault("structured_traceback", skip)
         try:
             yield
         finally:

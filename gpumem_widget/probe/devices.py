@@ -19,7 +19,8 @@ from gpumem_widget.probe.allocator import TorchAllocator
 from gpumem_widget.probe.nvml import Nvml
 from gpumem_widget.probe.objects import collector_paused
 
-_PROCESS_LIST_AGE = 2.0
+_PROCESS_LIST_AGE = 5.0
+_DRIVER_AGE = 0.35
 _ATTEMPTS = 4
 
 
@@ -46,6 +47,7 @@ class _Memory:
     cache: Cache
     surveyed: Counters | None = None
     last: _Driver = field(default_factory=_Driver)
+    asked: float = 0.0
     tracked: int | None = None
     used_device: bool = False
     cap: int | None = None
@@ -159,14 +161,26 @@ class Devices:
         info, memory = self.visible()[index], self._of(index)
         counters, now = self.allocator.counters(index), time.monotonic()
         last = memory.last
-        fresh = now - last.time < _PROCESS_LIST_AGE and counters.reserved == last.reserved
+        fresh = (
+            last.card is not None
+            and counters.reserved == last.reserved
+            and now - last.time < _PROCESS_LIST_AGE
+        )
+        # The driver is the costly part, and has little to add while reserved stands still.
+        if fresh and polling and now - memory.asked < _DRIVER_AGE:
+            return self._moved_within(last, counters, memory)
+        if (
+            fresh
+            and failure is not None
+            and (failure[1], min(failure[0], info.total or 0))
+            == (last.ledger.free, last.ledger.cap or info.total)
+        ):
+            return self._moved_within(last, counters, memory)
+        memory.asked = now
         for _ in range(_ATTEMPTS):
             card = self.nvml.read(info.uuid, last.card if fresh else None, wait=polling)
             if card is last.card and failure is None:
-                # Nothing moved at the driver, so only the split of reserved can have changed.
-                cached = counters.reserved - counters.allocated
-                ledger = replace(last.ledger, allocated=counters.allocated, cached_free=cached)
-                return self._finish(ledger, counters, memory)
+                return self._moved_within(last, counters, memory)
             before, counters = counters, self.allocator.counters(index)
             steady = before.reserved == counters.reserved
             if steady:
@@ -198,6 +212,13 @@ class Devices:
         )
         memory.last = _Driver(card if steady else None, counters.reserved, now, ledger)
         return self._finish(ledger, counters, memory)
+
+    def _moved_within(self, last: _Driver, counters: Counters, memory: _Memory) -> Reading:
+        """Return the last ledger, in which only the split of reserved has changed."""
+        cached = counters.reserved - counters.allocated
+        return self._finish(
+            last.ledger.changed(allocated=counters.allocated, cached_free=cached), counters, memory
+        )
 
     @staticmethod
     def _finish(ledger: Ledger, counters: Counters, memory: _Memory) -> Reading:

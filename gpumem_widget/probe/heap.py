@@ -21,7 +21,8 @@ from gpumem_widget.probe.objects import (
 )
 from gpumem_widget.probe.tensors import REFUSED, Storage, Tensors
 
-_LARGE_CONTAINER = 2000
+_PIECE = 1000
+_CONTAINERS = {id(list), id(dict), id(tuple), id(set)}
 _NEVER_ENTERED = (type, ModuleType, CodeType, weakref.ReferenceType)
 
 
@@ -56,6 +57,15 @@ def module_namespaces() -> dict[int, str]:
     read = vars(ModuleType)["__dict__"].__get__
     modules = list(sys.modules.items())
     return {id(read(module)): name for name, module in modules if is_a(module, ModuleType)}
+
+
+def _is_plain_data(values: list[object]) -> bool:
+    """Whether the values are built-in containers of numbers and text. This runs at C's speed."""
+    for _ in range(6):
+        if len(values) > 50 * _PIECE or not _CONTAINERS.issuperset(map(id, map(type, values))):
+            return False
+        values = list(filter(gc.is_tracked, gc.get_referents(*values)))
+    return not values
 
 
 class Heap:
@@ -102,46 +112,52 @@ class Heap:
 
     def walk(self, values: Iterable[object], deadline: float) -> None:
         """Visit all that the values reach, breadth first, until the deadline."""
-        objects, stops, sorts = self.objects, self.stops, self._sorts
-        parent, other_parents = self._parent, self._other_parents
         near: deque[object] = deque()
-        far: deque[object] = deque()
+        # Large containers wait their turn in pieces, so that a data set cannot use up the time.
+        pieces: deque[tuple[int, list[object]]] = deque()
         for value in values:
-            if id(value) not in objects and id(value) not in stops:
-                objects[id(value)] = value
+            if id(value) not in self.objects and id(value) not in self.stops:
+                self.objects[id(value)] = value
                 near.append(value)
-        skipped, plain, tensor, tracked = Sort.SKIPPED, Sort.PLAIN, Sort.TENSOR, gc.is_tracked
-        work = 0
-        while near or far:
-            if work > 2000:
-                work = 0
-                if time.monotonic() > deadline:
-                    self.complete = False
-                    return
-            value = (near or far).popleft()
-            key = id(value)
-            sort = sorts.get(id(type(value))) or self.sort(value)
-            children = filter(tracked, gc.get_referents(value))
-            found = list(children) if sort is plain else self._expand(value, sort, children)
-            work += len(found) + 1
-            # What a huge container holds waits its turn, so that a data set cannot use up the time.
-            queue = near if len(found) < _LARGE_CONTAINER or self.sort(found[0]) is tensor else far
-            if len(found) >= _LARGE_CONTAINER and time.monotonic() + len(found) * 4e-7 > deadline:
+        sorts, plain, tracked = self._sorts, Sort.PLAIN, gc.is_tracked
+        while near or pieces:
+            if time.monotonic() > deadline:
                 self.complete = False
-                continue
-            for child in found:
-                child_key = id(child)
-                if child_key in objects:
-                    other_parents[child_key].append(key)
-                elif child_key not in stops and (
-                    (sorts.get(id(type(child))) or self.sort(child)) is not skipped
-                ):
-                    objects[child_key] = child
-                    parent[child_key] = key
-                    queue.append(child)
+                return
+            if not near:
+                key, piece = pieces.popleft()
+                if not _is_plain_data(piece):
+                    self._link(key, piece, near)
+            for _ in range(min(len(near), _PIECE)):
+                value = near.popleft()
+                sort = sorts.get(id(type(value))) or self.sort(value)
+                children = filter(tracked, gc.get_referents(value))
+                found = list(children) if sort is plain else self._expand(value, sort, children)
+                if len(found) > _PIECE:
+                    cut = [(id(value), found[i : i + _PIECE]) for i in range(0, len(found), _PIECE)]
+                    if self.sort(found[0]) is Sort.TENSOR:
+                        pieces.extendleft(reversed(cut))
+                    else:
+                        pieces.extend(cut)
+                elif found:
+                    self._link(id(value), found, near)
+
+    def _link(self, key: int, children: list[object], queue: deque[object]) -> None:
+        objects, sorts, skipped = self.objects, self._sorts, Sort.SKIPPED
+        for child in children:
+            child_key = id(child)
+            if child_key in objects:
+                self._other_parents[child_key].append(key)
+            elif (
+                child_key not in self.stops
+                and (sorts.get(id(type(child))) or self.sort(child)) is not skipped
+            ):
+                objects[child_key] = child
+                self._parent[child_key] = key
+                queue.append(child)
 
     def _expand(self, value: Any, sort: Sort, referents: Iterable[object]) -> list[object]:
-        children = [child for child in referents if not is_a(child, type)]
+        children = [child for child in referents if child is not type(value)]
         key = id(value)
         if sort is Sort.TENSOR:
             if storages := self.tensors.storages(value):

@@ -265,6 +265,7 @@ def _lightning(scene: Scene) -> Found:
     )
     return {
         "lightning.name": scene.name_of(module),
+        "lightning.trainer": scene.name_of(trainer),
         "lightning.stage": stage,
         "lightning.hook_is_free": "lightning" in class_module(owner).partition(".")[0],
         "lightning.batches": batches[0] if type(batches) is list else None,

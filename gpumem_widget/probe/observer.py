@@ -11,12 +11,11 @@ from gpumem_widget.model.holders import Holdings
 from gpumem_widget.model.report import Message
 from gpumem_widget.model.segments import Snapshot
 from gpumem_widget.probe.devices import Devices, Reading, with_room
-from gpumem_widget.probe.holders import find_holders
 from gpumem_widget.probe.objects import collector_paused
 from gpumem_widget.probe.scope import Scope
 
 SEARCH_SECONDS = 0.9
-_BUDGET_SECONDS = 0.8
+_BUDGET_SECONDS = 0.6
 _REFILL = 0.005
 """The share of wall time that handled failures may go on costing."""
 
@@ -69,12 +68,15 @@ class Observer:
         self._refilled = started
         if self._budget <= 0:
             return
+        from gpumem_widget.probe.holders import find_holders  # late, which keeps `%load_ext` quick
+
         try:
             snapshot = devices.segments(device, traces=devices.allocator.history_on())
             if snapshot is not None:
                 reading = devices.surveyed(reading, snapshot, state.stream)
                 snapshot = with_room(snapshot, reading.ledger)
-            seconds = max(0.3, SEARCH_SECONDS - 2 * (time.monotonic() - started))
+            # Many blocks slow every later step as they slowed this one, so the search gets less.
+            seconds = max(0.2, SEARCH_SECONDS - 4 * (time.monotonic() - started))
             holdings = find_holders(
                 device, self._scope(), snapshot.segments if snapshot else None, seconds
             )

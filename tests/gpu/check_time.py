@@ -11,7 +11,7 @@ from pathlib import Path
 import gpumem
 from gpumem_widget.formats.sources import open_path
 
-SECONDS = "began = time.time()\nwhile time.time() - began < 14:\n    "
+SECONDS = "began = time.time()\nwhile time.time() - began < 11:\n    "
 SMALL = "step = workloads.gpt2(n_layer=2); step(1)\n"
 VARIED = "step(random.randint(2, 8), random.randint(64, 512))"
 HEALTHY = {
@@ -40,8 +40,7 @@ def _healthy(name):
         kernel.run(loop)
         kernel.run(f"gpumem.save('{out}/healthy_{name}.gpumem', overwrite=True)", counted=False)
         leaks = kernel.value("gpumem.leaks().to_dict()")["leaks"]
-        # These run side by side, so each sees the others grow.
-        assert [leak for leak in leaks if leak["part"] != "other_processes"] == []
+        assert leaks == []
         return "no alarm"
 
     check.__name__ = f"healthy_{name}"
@@ -179,7 +178,7 @@ def killed(kernel, out):
 
 
 BATCHES = [
-    list(map(_healthy, HEALTHY)),
+    *([_healthy(name)] for name in HEALTHY),
     [growing_list],
     [growing_fragmentation],
     [native_leak],

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from gpumem_widget.analysis.evidence import named
 from gpumem_widget.analysis.rules.case import Case, applies_to
 from gpumem_widget.analysis.snippets import is_target
-from gpumem_widget.model.holders import Form
+from gpumem_widget.model.holders import Form, Kind
 from gpumem_widget.model.report import Cause, Remedy
 from gpumem_widget.model.units import size
 
@@ -21,11 +21,12 @@ def kept_outputs(case: Case) -> Iterator[Remedy]:
     facts, holder, stage = case.facts, case.finding.holder, case.facts.text("lightning.stage")
     if holder is None or stage not in ("train", "validation", "test", "predict"):
         return
-    if (
-        stage == "predict"
-        and facts.on("lightning.returns_predictions")
-        and "_predictions" in holder.name
-    ):
+    by_trainer = (
+        "predict_loop" in holder.name
+        or holder.root == facts.text("lightning.trainer")
+        or holder.kind is Kind.CALL
+    )
+    if stage == "predict" and facts.on("lightning.returns_predictions") and by_trainer:
         yield case.remedy(
             "Pass `return_predictions=False` to `predict`, and write each batch with a `BasePredictionWriter`.",
             then=case.cell.with_keywords(["predict"], return_predictions="False"),

@@ -1,0 +1,75 @@
+"""The cases' reports, from the evidence and readings that they gave on a real card."""
+
+import json
+from dataclasses import replace
+
+import pytest
+
+import gpumem
+from gpumem_widget.analysis.report import build_report
+from gpumem_widget.api.results import Report
+from gpumem_widget.formats.snapshots import read_device
+from gpumem_widget.model.report import Moment
+from tests.support import replay
+from tests.support.cases import check_report, read_case
+from tests.support.evidence import CASES, evidence
+
+FROM_THE_LEDGER = {"request_too_large", "memory_cap", "other_process", "outside_allocator", "cache_starves_library", "fragmentation", "private_pool"}  # fmt: skip
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_gets_its_cause_holder_and_remedy(name):
+    report = Report(build_report(evidence(name)))
+    check_report(read_case(name), json.loads(json.dumps(report.to_dict())))
+
+
+@pytest.mark.parametrize("name", replay.READINGS)
+def test_with_no_holders_the_ledger_gives_its_own_causes_and_guesses_no_other(
+    name, player, bare_shell
+):
+    player.show(name)
+    bare_shell.run_cell("card.fail()")
+    report, reading, cause = gpumem.last_oom(), replay.load(name), read_case(name).headers["cause"]
+    assert report.cause in ({cause} if cause in FROM_THE_LEDGER else {cause, "card_full"})
+    assert report.ledger.allocated == reading["memory_stats"]["allocated_bytes"]["all"]["current"]
+    if reading["observer_args"]:
+        assert (report.requested, report.moment) == (reading["observer_args"][1], Moment.FAILURE)
+        assert report.short_by == report.requested - report.largest_allocatable > 0
+    else:
+        assert (report.requested, report.moment) == (None, Moment.AFTERWARDS)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_only_attention_is_called_attention(name):
+    assert ("attention scores" in build_report(evidence(name)).summary) == (
+        name == "eager_attention"
+    )
+
+
+@pytest.mark.parametrize(
+    ("trace", "verdict"),
+    [
+        ("pinned_segments", "A replay of the trace gets past this request"),
+        ("view_keeps_base", "each of these fails too: `expandable_segments:True`"),
+    ],
+)
+def test_with_a_trace_each_setting_is_replayed_before_it_is_advised(trace, verdict):
+    reading, failure = replay.load(trace), evidence("pinned_segments")
+    snapshot = read_device(reading["snapshot"], 0)
+    room = reading["mem_get_info"][0] + sum(segment.size for segment in snapshot.segments)
+    remedy = build_report(replace(failure, snapshot=replace(snapshot, room=room))).remedies[0]
+    assert verdict in remedy.text
+
+
+def test_does_not_advise_expandable_segments_on_windows():
+    failure = evidence("pinned_segments")
+    report = build_report(replace(failure, machine=replace(failure.machine, windows=True)))
+    assert "max_split_size_mb" in report.remedies[0].text
+
+
+def test_does_not_advise_clearing_workspaces_that_may_be_in_use():
+    failure = evidence("thread_workspaces")
+    report = build_report(
+        replace(failure, machine=replace(failure.machine, workspaces_in_use="a graph exists"))
+    )
+    assert [remedy.code for remedy in report.remedies] == [None]
