@@ -23,7 +23,7 @@ from gpumem_widget.probe import frames
 from gpumem_widget.probe.activity import read_activity
 from gpumem_widget.probe.holders import find_holders
 from gpumem_widget.probe.objects import class_module, collector_paused
-from gpumem_widget.probe.observer import SEARCH_SECONDS
+from gpumem_widget.probe.observer import search_seconds
 from gpumem_widget.probe.pools import library_pools
 
 _NEARLY_FULL = GiB // 2
@@ -138,7 +138,11 @@ def gather(monitor: Monitor, found: Recognised) -> Failure:
         reading, snapshot = devices.inspect(index)
         reading = capture.reading if capture else reading
         holdings = find_holders(
-            index, scope, snapshot.segments if snapshot else None, SEARCH_SECONDS, failed=entries
+            index,
+            scope,
+            snapshot.segments if snapshot else None,
+            search_seconds(reading),
+            failed=entries,
         )
         survivors = devices.addresses_in_use(index)
     assert holdings is not None

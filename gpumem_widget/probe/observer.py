@@ -14,7 +14,6 @@ from gpumem_widget.probe.devices import Devices, Reading, with_room
 from gpumem_widget.probe.objects import collector_paused
 from gpumem_widget.probe.scope import Scope
 
-SEARCH_SECONDS = 0.9
 _BUDGET_SECONDS = 0.6
 _REFILL = 0.005
 """The share of wall time that handled failures may go on costing."""
@@ -31,6 +30,12 @@ class Capture:
     state: ThreadState
     snapshot: Snapshot | None = None
     holdings: Holdings | None = None
+
+
+def search_seconds(reading: Reading) -> float:
+    """Return a report's time for finding holders: what the work on each block leaves of 2 s."""
+    blocks = reading.counters.allocations - reading.counters.frees
+    return max(0.15, 1.5 - blocks * 1.4e-5)
 
 
 class Observer:
@@ -75,8 +80,7 @@ class Observer:
             if snapshot is not None:
                 reading = devices.surveyed(reading, snapshot, state.stream)
                 snapshot = with_room(snapshot, reading.ledger)
-            # Many blocks slow every later step as they slowed this one, so the search gets less.
-            seconds = max(0.2, SEARCH_SECONDS - 4 * (time.monotonic() - started))
+            seconds = search_seconds(reading)
             holdings = find_holders(
                 device, self._scope(), snapshot.segments if snapshot else None, seconds
             )

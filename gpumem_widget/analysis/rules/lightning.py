@@ -38,7 +38,7 @@ def kept_outputs(case: Case) -> Iterator[Remedy]:
     if not on_module or holder.form not in (Form.TENSOR_LIST, Form.CONTAINER):
         return
     done, batches = max(1, facts.number("lightning.done")), facts.number("lightning.batches")
-    outputs = (holder.bytes - holder.graph) * max(done, batches) // done
+    outputs = (holder.viewed or holder.bytes - holder.graph) * max(done, batches) // done
     step = {"train": "training"}.get(stage, stage)
     text = (
         f"`{step}_step` adds its outputs to {named(holder)}, {size(holder.bytes // done)} a step. "

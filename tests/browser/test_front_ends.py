@@ -1,0 +1,143 @@
+"""The dashboard and the report in real front ends, on replayed readings."""
+
+import nbformat
+import pytest
+from nbclient import NotebookClient
+from nbconvert import HTMLExporter
+from playwright.sync_api import expect
+
+from tests.test_kernel import book
+from tests.test_views import HOSTILE, hostile_report
+
+pytestmark = pytest.mark.browser
+
+LOAD = """from tests.support import replay
+card = replay.Player("pinned_segments", "other_process"); replay.install(card)
+%load_ext gpumem
+import gpumem, os, pathlib, time"""
+BUSY = """card.show("graph_pool")
+while not os.path.exists("{0}-1"): time.sleep(0.05)
+card.show("cupy_pool")
+while not os.path.exists("{0}-2"): time.sleep(0.05)"""
+TOUR = "gpumem.explain(pathlib.Path('data/tour.gpumem'))"
+
+
+@pytest.mark.parametrize("app", ["lab", "notebook"])
+def test_charts_move_during_a_busy_cell_and_a_reloaded_page_recovers(notebook, server, app):
+    opened = notebook([LOAD, "%gpumem", BUSY.format(app)], app=app)
+    opened.run(0)
+    opened.run(1)
+    board = opened.page.locator(".gm-dashboard")
+    expect(board.locator(".gm-ledger")).to_contain_text("cached free 62.7 GiB")
+    opened.run(2)
+    expect(board.locator(".gm-ledger")).to_contain_text("cached free 47.5 GiB")
+    drawn = board.locator(".scatterlayer").first.inner_html()
+    (server.folder / f"{app}-1").touch()
+    expect(board.locator(".gm-ledger")).to_contain_text("CUDA context 55.9 GiB")
+    assert board.locator(".scatterlayer").first.inner_html() != drawn
+    expect(opened.cell(2).locator(".jp-InputPrompt")).to_have_text("[*]:")
+    board.locator(".gm-map").click(position={"x": 20, "y": 8})
+    expect(board.locator(".gm-opened")).to_contain_text("Segment at 0x")
+    (server.folder / f"{app}-2").touch()
+    expect(board.locator(".gm-blocks table")).to_contain_text("allocated")
+    expect(opened.cell(2).locator(".jp-InputPrompt")).to_have_text("[3]:")
+    opened.page.evaluate("jupyterapp.shell.currentWidget.context.save()")
+    opened.page.reload()
+    expect(board.locator(".gm-ledger")).to_contain_text("CUDA context 55.9 GiB")
+
+
+def test_pausing_zooming_switching_and_the_keyboard(notebook):
+    opened = notebook(
+        [LOAD, "%gpumem", "time.sleep(1); card.show('graph_pool'); time.sleep(1)"], size=(700, 1400)
+    )
+    opened.run(0)
+    opened.run(1)
+    board = opened.page.locator(".gm-dashboard")
+    board.get_by_role("button", name="Pause").click()
+    opened.run(2)
+    expect(opened.cell(2).locator(".jp-InputPrompt")).to_have_text("[3]:")
+    expect(board.locator(".gm-ledger")).to_contain_text("cached free 62.7 GiB")
+    board.get_by_role("button", name="Resume").click()
+    expect(board.locator(".gm-ledger")).to_contain_text("cached free 47.5 GiB")
+    box = board.locator(".nsewdrag").first.bounding_box()
+    opened.page.mouse.move(box["x"] + 100, box["y"] + 50)
+    opened.page.mouse.down()
+    opened.page.mouse.move(box["x"] + 300, box["y"] + 50, steps=5)
+    opened.page.mouse.up()
+    board.get_by_role("button", name="Resume").click()
+    board.get_by_label("Device").select_option(index=1)
+    expect(board.locator(".gm-ledger")).to_contain_text("other processes 55.9 GiB")
+    board.locator(".gm-map").press("ArrowRight")
+    expect(board.locator(".gm-opened")).to_contain_text("7.9 GiB allocated")
+    board.get_by_role("tab", name="Card").press("ArrowRight")
+    expect(board.locator(".gm-panel")).to_contain_text("7.9 GiB is allocated on cuda:1")
+    assert board.evaluate("board => board.scrollWidth <= board.clientWidth")
+
+
+def test_the_report_clicks_through_and_its_button_frees(notebook):
+    opened = notebook([LOAD, "card.fail()"], size=(1200, 1800))
+    opened.command("notebook:run-all-cells")
+    report = opened.cell(1).locator(".gm-page").first
+    expect(report).to_contain_text("short by 8.4 GiB")
+    report.get_by_text("cached free", exact=True).click()
+    expect(report.get_by_text("PyTorch has reserved these bytes")).to_be_visible()
+    report.get_by_text("Original traceback").click()
+    expect(report.get_by_text("Traceback (most recent call last)")).to_be_visible()
+    report.get_by_role("button", name="Run %gpumem free").click()
+    expect(report.locator(".gm-slot-free")).to_contain_text("old tracebacks")
+
+
+def test_a_replay_is_labelled_and_scrubs_and_the_treemap_links_with_the_map(notebook):
+    opened = notebook([LOAD, "gpumem.dashboard('data/tour.gpumem')", TOUR], size=(1200, 3200))
+    opened.command("notebook:run-all-cells")
+    board, report = opened.page.locator(".gm-dashboard"), opened.cell(2).locator(".gm-page")
+    expect(board).to_contain_text("replay of tour.gpumem")
+    board.get_by_label("Time", exact=True).press("Home")
+    expect(board.locator(".gm-ledger")).to_contain_text("allocated 0 B")
+    report.locator(".gm-map").click(position={"x": 20, "y": 8})
+    expect(report.locator(".gm-opened")).to_contain_text(" by ")
+    expect(report.locator("tr.gm-chosen").first).to_be_attached()
+    report.locator(".gm-map").press("Escape")
+    report.locator(".treemaplayer .slice", has_text="loss").last.click(force=True)
+    expect(report.locator(".gm-map .shapelayer path").first).to_be_attached()
+
+
+def saved_failure():
+    saved = book(LOAD, "card.fail()")
+    NotebookClient(saved, allow_errors=True).execute()
+    return saved
+
+
+def test_a_saved_untrusted_notebook_still_reads_and_clicks_through(notebook):
+    opened = notebook(nbformat.reads(nbformat.writes(saved_failure()), 4))
+    cell = opened.cell(1)
+    expect(cell).to_contain_text("short by 8.4 GiB")
+    assert cell.locator(".jp-OutputArea style").count() == 0
+    cell.get_by_text("Original traceback").click()
+    expect(cell.get_by_text("Traceback (most recent call last)")).to_be_visible()
+    assert "widget" not in cell.inner_text()
+
+
+def test_nbconverts_html_clicks_through(browser):
+    page = browser.new_page(java_script_enabled=False)
+    page.route("**/*", lambda route: route.abort())
+    page.set_content(HTMLExporter().from_notebook_node(saved_failure())[0])
+    page.locator(".gm-stripes summary").first.click()
+    expect(page.get_by_text("Segment at 0x").first).to_be_visible()
+
+
+def test_the_shared_page_works_offline_and_shows_hostile_text_as_text(browser, tmp_path):
+    hostile_report().save(tmp_path / "page.html")
+    page, events = browser.new_page(), []
+    for kind in ("pageerror", "dialog", "console"):
+        page.on(kind, lambda event: events.append(event))
+    page.on(
+        "request",
+        lambda request: request.url.startswith(("file:", "data:")) or events.append(request),
+    )
+    page.goto((tmp_path / "page.html").as_uri())
+    page.get_by_text("Holders and segments").click()
+    expect(page.locator(".treemaplayer")).to_contain_text(HOSTILE[:20])
+    page.locator(".gm-map").click(position={"x": 20, "y": 8})
+    expect(page.locator(".gm-opened")).to_contain_text(HOSTILE[:20])
+    assert (events, page.locator("img").count()) == ([], 0)
