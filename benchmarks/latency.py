@@ -74,7 +74,8 @@ def reports(kernel):
     kernel.run("monitor.current().allocator.observe(None)" + HANDLED + "monitor.current().start()")
     print(f"1,000 handled failures: {watched:.2f} s, and {kernel.value('took'):.2f} s unwatched")
     kernel.run(
-        "kept = [torch.empty(1000, device='cuda') for _ in range(100_000)]; rows = [{'id': [i]} for i in range(950_000)]"
+        "kept = [torch.empty(1000, device='cuda') for _ in range(100_000)]; rows = [{'id': [i]} for"
+        " i in range(950_000)]"
     )
     print(
         "report, 100,000 tensors among 2 million objects: {:.2f} s, partial: {}".format(
@@ -82,14 +83,16 @@ def reports(kernel):
         )
     )
     kernel.run(
-        "began = time.perf_counter(); found = gpumem.holders(); repr(found); took = time.perf_counter() - began"
+        "began = time.perf_counter(); found = gpumem.holders(); repr(found); took ="
+        " time.perf_counter() - began"
     )
     print("who: {:.2f} s, complete: {}".format(*kernel.value("[took, found.complete]")))
 
 
 def idle(kernel):
     kernel.run(
-        "import torch, pynvml; pynvml.nvmlInit(); x = torch.ones(9, device='cuda'); torch.cuda.synchronize()"
+        "import torch, pynvml; pynvml.nvmlInit(); x = torch.ones(9, device='cuda');"
+        " torch.cuda.synchronize()"
     )
     used = "pynvml.nvmlDeviceGetMemoryInfo(pynvml.nvmlDeviceGetHandleByIndex(0)).used"
     before = kernel.value(used)
@@ -115,7 +118,8 @@ if __name__ == "__main__":
         for _ in range(6)
     ]
     print(
-        f"%load_ext: {statistics.median(float(t) for t, _ in loads[1:]) * 1000:.0f} ms; imports torch: {loads[-1][1]}"
+        f"%load_ext: {statistics.median(float(t) for t, _ in loads[1:]) * 1000:.0f} ms; imports"
+        f" torch: {loads[-1][1]}"
     )
     harness.preload()
     raise SystemExit(

@@ -27,7 +27,8 @@ def measure(kernel, seconds):
     show("With 100,000 live blocks", "blocks = many_blocks()")
     show("", f"compare_finely(step, ['dashboard'], {seconds * 0.15})")
     kernel.run(
-        "del blocks; steps = {'launch_bound': step, 'compute_bound': compute_bound(), 'generation': generation()}"
+        "del blocks; steps = {'launch_bound': step, 'compute_bound': compute_bound(), 'generation':"
+        " generation()}"
     )
     for name, share in (("launch_bound", 0.13), ("compute_bound", 0.05), ("generation", 0.08)):
         show(f"{name}, in blocks", f"compare(steps['{name}'], {TOOLS}, {seconds * share})")

@@ -135,7 +135,8 @@ def _print(logs, plain, count):
         mean = statistics.mean(values)
         margin = t.ppf(0.975, len(values) - 1) * statistics.stdev(values) / math.sqrt(len(values))
         print(
-            f"  {name:<16} x{math.exp(mean):.4f}  ({math.exp(mean - margin):.4f} to {math.exp(mean + margin):.4f})"
+            f"  {name:<16} x{math.exp(mean):.4f}  ({math.exp(mean - margin):.4f} to"
+            f" {math.exp(mean + margin):.4f})"
         )
 
 
@@ -210,6 +211,7 @@ def many_blocks():
     began = time.perf_counter()
     current().read_map(0)
     print(
-        f"  one read of the map takes {time.perf_counter() - began:.2f} s; {gpumem.ledger().allocated >> 20} MiB"
+        f"  one read of the map takes {time.perf_counter() - began:.2f} s;"
+        f" {gpumem.ledger().allocated >> 20} MiB"
     )
     return blocks

@@ -86,7 +86,7 @@ def test_the_next_load_says_how_full_things_were_only_if_the_last_kernel_died(en
         manager, client = start_new_kernel()
         printed = []
         client.execute_interactive(
-            LOAD + "\nimport time; time.sleep(2.5)",
+            LOAD + "\nimport time; time.sleep(3.5)",
             output_hook=lambda m: printed.append(m["content"].get("text", "")),
         )
         client.stop_channels()

@@ -46,8 +46,9 @@ def describe(finding: Finding, failure: Failure, verdict: Verdict) -> str:
             return _outside(finding, failure)
         case Cause.CACHE_STARVES_LIBRARY:
             return (
-                f"{failure.message.origin} allocates outside PyTorch, and found only "
-                f"{size(ledger.free)} free while PyTorch's cache keeps {amount} that it is not using."
+                f"{failure.message.origin} allocates outside PyTorch, and found only"
+                f" {size(ledger.free)} free while PyTorch's cache keeps {amount} that it is not"
+                " using."
             )
         case Cause.FRAGMENTATION:
             pins = ", ".join(
@@ -87,21 +88,32 @@ def _held(finding: Finding, holder: Holder, failure: Failure) -> str:
             return (
                 f"{count(holder.tensors, 'cuBLAS workspace')}, one for each thread and stream that "
                 f"has multiplied, hold {size(holder.bytes)}."
-            ) + (f" Their handles account for about {size(handles)} of context." if handles else "")
+                + (
+                    f" Their handles account for about {size(handles)} of context."
+                    if handles
+                    else ""
+                )
+            )
         case Cause.STALE_TRACEBACK:
             call, _, origin = (holder.where or "").partition(", from ")
             kept = f"`{holder.name}` in {call}" if call else holder.name
             error = origin or "an earlier error"
             return f"{error.capitalize()} still holds {amount}. Its traceback keeps {kept} alive."
         case Cause.OUTPUT_HISTORY:
-            return f"The output history holds {amount}: {named(holder)} keeps a value that no variable names."
+            return (
+                f"The output history holds {amount}: {named(holder)} keeps a value that no variable"
+                " names."
+            )
         case Cause.GARBAGE:
             return (
                 f"{amount} belongs to unreachable {named(holder)} objects in reference cycles, "
                 "which wait for Python's collector."
             )
         case Cause.DUPLICATE_MODEL:
-            return f"A model is being built while {named(holder)} still holds the earlier one, {amount}."
+            return (
+                f"A model is being built while {named(holder)} still holds the earlier one,"
+                f" {amount}."
+            )
         case Cause.KEPT_GRAPH:
             passes = f" of about {holder.passes} forward passes" if holder.passes > 1 else ""
             return (
@@ -109,7 +121,10 @@ def _held(finding: Finding, holder: Holder, failure: Failure) -> str:
             )
     text = f"{named(holder)} holds {size(holder.bytes)} in {count(holder.tensors, 'tensor')}"
     if holder.viewed is not None:
-        text += f", but shows only {size(holder.viewed)}: a view keeps the whole storage that it was cut from"
+        text += (
+            f", but shows only {size(holder.viewed)}: a view keeps the whole storage that it was"
+            " cut from"
+        )
     elif holder.form is Form.OPTIMIZER and Role.WEIGHTS in holder.roles:
         text += ": the weights and state of a model that no variable names any more"
     elif failure.activity.facts.on("trainer.evaluating") and holder.root == "all_preds":
@@ -127,9 +142,15 @@ def _outside(finding: Finding, failure: Failure) -> str:
     text = f"This process holds {amount} outside PyTorch's allocator."
     for pool in failure.machine.pools:
         if pool.reserved is None:
-            text += f" {pool.library} is running, with {size(pool.in_use)} in tensors and a pool around them."
+            text += (
+                f" {pool.library} is running, with {size(pool.in_use)} in tensors and a pool around"
+                " them."
+            )
         else:
-            text += f" {pool.library}'s pool has {size(pool.reserved)}, of which {size(pool.in_use)} is in use."
+            text += (
+                f" {pool.library}'s pool has {size(pool.reserved)}, of which {size(pool.in_use)} is"
+                " in use."
+            )
     return (
         text if failure.machine.pools else f"{text} No library that gpumem can ask owns up to it."
     )
@@ -193,7 +214,10 @@ def saves_needlessly(failure: Failure) -> bool:
 
 def _state(finding: Finding, failure: Failure, verdict: Verdict) -> str:
     if failure.message.origin not in (PYTORCH, "cuBLAS", "cuDNN", "CUDA") and not finding.bytes:
-        return f"{failure.message.origin} found too little room for the model: {size(failure.ledger.free)} is free."
+        return (
+            f"{failure.message.origin} found too little room for the model:"
+            f" {size(failure.ledger.free)} is free."
+        )
     parts = ", ".join(
         f"{label} {size(verdict.bytes_of(cause))}"
         for label, cause in (
@@ -206,7 +230,9 @@ def _state(finding: Finding, failure: Failure, verdict: Verdict) -> str:
     what = {
         Cause.WEIGHTS: "The model's weights leave no room",
         Cause.GRADIENTS: "The gradients do not fit beside the weights",
-        Cause.OPTIMIZER_STATE: "The optimizer's state does not fit beside the weights and gradients",
+        Cause.OPTIMIZER_STATE: (
+            "The optimizer's state does not fit beside the weights and gradients"
+        ),
     }[finding.cause]
     owner = finding.holder
     where = f" ({named(owner)})" if owner and owner.kind is Kind.VARIABLE else ""

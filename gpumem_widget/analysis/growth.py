@@ -133,7 +133,7 @@ def _largest(fits: Callable[[int], bool], start: int) -> int:
 
 
 def safe_next(runs: Sequence[Run], base: int, n: int, room: int) -> bool:
-    """Whether a run at size `n` takes at most two thirds of the room, even if growth is quadratic."""
+    """Whether a run at size `n` leaves room to spare, even if growth is quadratic."""
     last = runs[-1]
     if len(runs) == 1 or runs[-2].n == last.n:
         return base + (last.peak - base) * (n / last.n) ** 2 < room * 2 / 3

@@ -7,7 +7,8 @@ from itertools import pairwise
 from statistics import correlation, linear_regression
 
 from gpumem_widget.analysis.history import between, pressure
-from gpumem_widget.model.timeline import COLUMN, Cell, Leak, Span
+from gpumem_widget.model.recording import Leak
+from gpumem_widget.model.timeline import COLUMN, Cell, Span
 from gpumem_widget.model.units import MiB
 
 LEAKY_PARTS = ("allocated", "stranded", "context", "other_processes", "unattributed")

@@ -8,8 +8,8 @@ from gpumem_widget.analysis.profile import profile
 from gpumem_widget.analysis.report import BLOCK_ROWS, build_report, look_alike_report
 from gpumem_widget.analysis.rewind import segments_before
 from gpumem_widget.analysis.segment_map import build_map
-from gpumem_widget.model.activity import Activity, Machine, ThreadState
-from gpumem_widget.model.ledger import Ledger
+from gpumem_widget.model.activity import Activity, Machine
+from gpumem_widget.model.ledger import Ledger, ThreadState
 from gpumem_widget.model.report import PYTORCH, Cause, Failure, Message, Moment, Report
 from gpumem_widget.model.segments import Snapshot, line_of
 from gpumem_widget.model.units import count, size
@@ -38,7 +38,9 @@ def _explain_message(message: Message) -> Report:
         report,
         is_gpu_oom=False,
         headline=f"{message.origin} failed, and the text does not say why.",
-        explanation="A full card is one reason for this error; mismatched versions or shapes are others.",
+        explanation=(
+            "A full card is one reason for this error; mismatched versions or shapes are others."
+        ),
     )
 
 
@@ -57,7 +59,8 @@ def explain_snapshots(snapshots: Sequence[Snapshot]) -> Report:
     failures = [i for i, action in enumerate(trace.actions) if action == "oom"]
     report = _explain_failure(snapshot, failures) if failures else _describe(snapshot)
     elsewhere = [
-        f"The snapshot also has cuda:{other.device}, with {size(sum(s.size for s in other.segments))} reserved."
+        f"The snapshot also has cuda:{other.device}, with"
+        f" {size(sum(s.size for s in other.segments))} reserved."
         for other in snapshots[1:]
     ]
     return replace(report, profile=profile(snapshot), notes=(*report.notes, *elsewhere))
@@ -70,8 +73,9 @@ def _describe(snapshot: Snapshot) -> Report:
         cause=None,
         headline=f"A snapshot of {ledger.label}, with no failure in it.",
         explanation=(
-            f"{size(ledger.allocated)} is allocated, of {size(ledger.reserved)} reserved in "
-            f"{count(len(snapshot.segments), 'segment')}. {size(ledger.stranded)} of the cache is stranded."
+            f"{size(ledger.allocated)} is allocated, of {size(ledger.reserved)} reserved in"
+            f" {count(len(snapshot.segments), 'segment')}. {size(ledger.stranded)} of the cache is"
+            " stranded."
         ),
         ledger=ledger,
         moment=Moment.SNAPSHOT,

@@ -68,9 +68,11 @@ def profile(snapshot: Snapshot) -> Profile:
         points=tuple((place(i), allocated, reserved) for i, allocated, reserved in points),
         timed=timed,
         failures=tuple(place(i) for i, action in enumerate(trace.actions) if action == "oom")[:50],
-        notes=()
-        if exact
-        else ("In a trace this long, sizes are those requested, which blocks can exceed.",),
+        notes=(
+            ()
+            if exact
+            else ("In a trace this long, sizes are those requested, which blocks can exceed.",)
+        ),
     )
 
 

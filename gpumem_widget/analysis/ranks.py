@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from gpumem_widget.model.timeline import COLUMN, Rank, Recording, Span
+from gpumem_widget.model.recording import Rank, Recording
+from gpumem_widget.model.timeline import COLUMN, Span
 from gpumem_widget.model.units import MiB, size
 
 _LEAST_CONTEXT = 64 * MiB
@@ -67,8 +68,9 @@ def job_findings(ranks: Sequence[Rank]) -> list[str]:
             f"and {low.label} at {size(low.peak)}."
         )
     findings += [
-        f"{rank.label.capitalize()} works on cuda:{rank.device}, but left a context of {size(context)} "
-        f"on cuda:{device}. Call `torch.cuda.set_device` first, and give `torch.load` a `map_location`."
+        f"{rank.label.capitalize()} works on cuda:{rank.device}, but left a context of"
+        f" {size(context)} on cuda:{device}. Call `torch.cuda.set_device` first, and give"
+        " `torch.load` a `map_location`."
         for rank in ranks
         for device, context in rank.stray
     ]

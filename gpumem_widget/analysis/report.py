@@ -55,10 +55,14 @@ LOOK_ALIKES = {
     ),
 }
 _MOMENTS = {
-    Moment.COUNTERS: "The ledger is from the failure. Earlier failures had spent the observer's "
-    "time, so segments and holders were read after unwinding.",
+    Moment.COUNTERS: (
+        "The ledger is from the failure. Earlier failures had spent the observer's "
+        "time, so segments and holders were read after unwinding."
+    ),
     Moment.AFTERWARDS: "These figures were read afterwards, once the failed call had unwound.",
-    Moment.MESSAGE: "These figures are the message's, so they are rounded, and add up only within that.",
+    Moment.MESSAGE: (
+        "These figures are the message's, so they are rounded, and add up only within that."
+    ),
 }
 
 
@@ -191,7 +195,10 @@ def ledger_notes(ledger: Ledger) -> Iterator[str]:
             "the excess in host RAM, which slows the work many times over."
         )
     if ledger.context_inferred:
-        yield "The driver does not list this process by its id, so its entry, and the context, are inferred."
+        yield (
+            "The driver does not list this process by its id, so its entry, and the context, are"
+            " inferred."
+        )
 
 
 def _notes(failure: Failure) -> Iterator[str]:
@@ -200,7 +207,10 @@ def _notes(failure: Failure) -> Iterator[str]:
         yield _MOMENTS[failure.moment]
     yield from ledger_notes(ledger)
     if ledger.context is None and ledger.free is not None and ledger.unattributed:
-        yield f"The {size(ledger.unattributed)} that is unattributed is the context, or other processes."
+        yield (
+            f"The {size(ledger.unattributed)} that is unattributed is the context, or other"
+            " processes."
+        )
     if (
         failure.requested
         and ledger.free is not None
@@ -215,12 +225,18 @@ def _notes(failure: Failure) -> Iterator[str]:
         sizing.SMALL_SEGMENT,
         10 * sizing.SMALL_SEGMENT,
     ):
-        yield f"{size(failure.requested)} is the segment that PyTorch asked for. The tensor itself may be smaller."
+        yield (
+            f"{size(failure.requested)} is the segment that PyTorch asked for. The tensor itself"
+            " may be smaller."
+        )
     if (
         holdings
         and not holdings.complete
         and holdings.bytes_of(Kind.UNOWNED) > (ledger.allocated or 0) // 50
     ):
-        yield "The search for holders ran out of time, so this list is partial. `%gpumem who` takes longer."
+        yield (
+            "The search for holders ran out of time, so this list is partial. `%gpumem who` takes"
+            " longer."
+        )
     if (failure.still_held or 0) > (ledger.total or 0) // 1000 and failure.machine.notebook:
         yield f"The failed call still holds {size(failure.still_held)}. `%gpumem free` releases it."

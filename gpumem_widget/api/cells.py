@@ -3,11 +3,9 @@
 import re
 import zlib
 from collections import Counter
-from collections.abc import Iterable
 
 from gpumem_widget.analysis.history import between, to_sample
 from gpumem_widget.api.monitor import Monitor
-from gpumem_widget.model.holders import Holder, Kind
 from gpumem_widget.model.ledger import Counters
 from gpumem_widget.model.timeline import Cell
 from gpumem_widget.model.units import MiB, one_line
@@ -96,15 +94,3 @@ def exact_peak(before: Counters, after: Counters) -> int | None:
     if after.allocations == before.allocations:
         return max(before.allocated, after.allocated)
     return after.allocated if after.frees == before.frees else None
-
-
-def growing_since(cells: Iterable[Cell], holder: Holder) -> int | None:
-    """Return the earliest cell whose growth is needed to account for the holder's size."""
-    if holder.kind not in (Kind.VARIABLE, Kind.LIBRARY):
-        return None
-    number, accounted = None, 0
-    for cell in reversed(list(cells)[-500:]):
-        for name, size in cell.grew:
-            if name == holder.name and accounted < 0.95 * holder.bytes:
-                number, accounted = cell.number, accounted + size
-    return number

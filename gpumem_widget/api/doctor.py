@@ -39,9 +39,14 @@ def _driver(monitor: Monitor) -> Iterator[Check]:
     yield (
         "driver",
         working,
-        f"NVIDIA {nvml.driver}"
-        if working
-        else f"{nvml.problem or 'NVML does not answer'}, so free, context and other processes are unknown",
+        (
+            f"NVIDIA {nvml.driver}"
+            if working
+            else (
+                f"{nvml.problem or 'NVML does not answer'}, so free, context and other processes"
+                " are unknown"
+            )
+        ),
     )
     if not visible:
         yield "GPU", False, devices.why_none()
@@ -62,7 +67,10 @@ def _ownership(ledger: Ledger) -> Iterator[Check]:
         yield (
             "  context",
             False,
-            "the driver does not tell this process's use (a container, MIG or Windows), so it is unattributed",
+            (
+                "the driver does not tell this process's use (a container, MIG or Windows), so it"
+                " is unattributed"
+            ),
         )
     else:
         yield (
@@ -109,9 +117,11 @@ def _torch(monitor: Monitor) -> Iterator[Check]:
         yield (
             "  segments and failures",
             native,
-            "the native allocator"
-            if native
-            else "cudaMallocAsync has only counters, read after a failure",
+            (
+                "the native allocator"
+                if native
+                else "cudaMallocAsync has only counters, read after a failure"
+            ),
         )
         known = allocator.fraction(0) is not None
         yield (

@@ -10,12 +10,15 @@ from gpumem_widget.formats import snapshots, sources
 from gpumem_widget.formats.sources import Source
 from gpumem_widget.model.errors import GpumemError
 from gpumem_widget.model.ledger import PARTS, Ledger
+from gpumem_widget.model.recording import Recording
 from gpumem_widget.model.report import Moment, Report
 from gpumem_widget.model.segments import Snapshot
-from gpumem_widget.model.timeline import Recording
 from gpumem_widget.model.units import one_line, size
 
-CUT_OFF = "This recording has no end mark: it is still being written, or was cut off. It is shown up to its last whole entry."
+CUT_OFF = (
+    "This recording has no end mark: it is still being written, or was cut off. It is shown up to"
+    " its last whole entry."
+)
 
 
 def load(source: object, function: str) -> Source:
@@ -26,11 +29,13 @@ def load(source: object, function: str) -> Source:
         return Source(snapshots=tuple(snapshots.read_snapshots(source)))
     if not isinstance(source, str):
         raise GpumemError(
-            f"`{function}` takes text, a Path, a snapshot or an exception, not {type(source).__name__}."
+            f"`{function}` takes text, a Path, a snapshot or an exception, not"
+            f" {type(source).__name__}."
         )
     if 0 < len(source) < 4096 and "\0" not in source and os.path.exists(source):
         raise GpumemError(
-            f"A str is read as text, but this one names a file. Pass pathlib.Path({one_line(source)!r}) to read the file."
+            "A str is read as text, but this one names a file. Pass"
+            f" pathlib.Path({one_line(source)!r}) to read the file."
         )
     return sources.open_text(source)
 

@@ -9,15 +9,15 @@ from types import TracebackType
 from gpumem_widget.analysis.holdings import settle
 from gpumem_widget.analysis.offline import explain_messages
 from gpumem_widget.analysis.report import build_report
-from gpumem_widget.api.cells import growing_since
 from gpumem_widget.api.freeing import workspace_obstacle
-from gpumem_widget.api.holding import with_sources
+from gpumem_widget.api.holding import growing_since, with_sources
 from gpumem_widget.api.monitor import Monitor
 from gpumem_widget.formats.logs import read_text
-from gpumem_widget.model.activity import Machine, ThreadState
+from gpumem_widget.model.activity import Machine
 from gpumem_widget.model.holders import Kind
-from gpumem_widget.model.ledger import Ledger
+from gpumem_widget.model.ledger import Ledger, ThreadState
 from gpumem_widget.model.report import PYTORCH, Failure, Message, Moment, Report
+from gpumem_widget.model.segments import Snapshot
 from gpumem_widget.model.units import GiB
 from gpumem_widget.probe import frames
 from gpumem_widget.probe.activity import read_activity
@@ -42,7 +42,7 @@ class Recognised:
 
 
 def _wrapped(error: BaseException) -> BaseException | None:
-    """Return the exception that this one was raised to pass on, as opposed to one that it interrupted."""
+    """Return the exception that this one passes on, and not one whose handler it broke."""
     inner: BaseException | None = error.__cause__ or next(iter(frames.group_members(error)), None)
     last = error.__traceback__
     if inner is not None or error.__context__ is None or last is None:
@@ -123,6 +123,12 @@ def _entries(chain: tuple[BaseException, ...]) -> list[frames.Entry]:
     return entries
 
 
+def _in_use(snapshot: Snapshot | None) -> set[int] | None:
+    return (
+        {b.address for s in snapshot.segments for b in s.blocks if b.in_use} if snapshot else None
+    )
+
+
 def gather(monitor: Monitor, found: Recognised) -> Failure:
     """Return the evidence: the observer's where it has some, and otherwise read now."""
     devices, allocator, scope = monitor.devices, monitor.allocator, monitor.scope()
@@ -133,7 +139,8 @@ def gather(monitor: Monitor, found: Recognised) -> Failure:
     observed = capture is not None and capture.holdings is not None
     if capture is not None and observed:
         reading, snapshot, holdings = capture.reading, capture.snapshot, capture.holdings
-        survivors = devices.addresses_in_use(index)
+        unchanged = snapshot is not None and allocator.counters(index) == reading.counters
+        survivors = _in_use(snapshot) if unchanged else devices.addresses_in_use(index)
     else:
         reading, snapshot = devices.inspect(index)
         reading = capture.reading if capture else reading
@@ -144,7 +151,7 @@ def gather(monitor: Monitor, found: Recognised) -> Failure:
             search_seconds(reading),
             failed=entries,
         )
-        survivors = devices.addresses_in_use(index)
+        survivors = _in_use(snapshot)
     assert holdings is not None
     activity = read_activity(entries, scope, capture.state if capture else ThreadState())
     segments, ledger = snapshot.segments if snapshot else None, reading.ledger
@@ -172,9 +179,9 @@ def gather(monitor: Monitor, found: Recognised) -> Failure:
         host=monitor.ram.read(),
         bf16=None if capability is None else capability >= 8,
         pools=library_pools(index) if ledger.context != 0 else (),
-        workspaces_in_use=workspace_obstacle(segments)
-        if holdings.bytes_of(Kind.WORKSPACES) > GiB // 4
-        else None,
+        workspaces_in_use=(
+            workspace_obstacle(segments) if holdings.bytes_of(Kind.WORKSPACES) > GiB // 4 else None
+        ),
         notebook=scope.notebook,
         windows=sys.platform == "win32",
         settings_call=allocator.settings_call(),

@@ -31,7 +31,7 @@ def workspace_obstacle(segments: Sequence[Segment] | None) -> str | None:
 
 
 def free(monitor: Monitor, *, dry_run: bool) -> Release:
-    """Release memory on every device that the process uses. With no GPU, count the CPU's tensors."""
+    """Release memory on every device in use. With no GPU, count the CPU's tensors."""
     on_gpu = monitor.allocator.ready()
     devices: list[int | None] = [*monitor.active()] if on_gpu else [None]
     in_use = on_gpu and any(monitor.allocator.counters(d).reserved for d in monitor.active())
@@ -102,9 +102,11 @@ def _preview(
 ) -> Release:
     going = (*RELEASABLE_KINDS, *([Kind.WORKSPACES] if why_not is None else []))
     steps = [
-        ReleaseStep(name, sum(h.bytes for h in holders if h.kind is kind))
-        if kind in going
-        else ReleaseStep(name, 0, note=f"left alone: {why_not}")
+        (
+            ReleaseStep(name, sum(h.bytes for h in holders if h.kind is kind))
+            if kind in going
+            else ReleaseStep(name, 0, note=f"left alone: {why_not}")
+        )
         for kind, name in _STEPS.items()
     ]
     freed = {address for holder in holders if holder.kind in going for address in holder.addresses}

@@ -42,7 +42,8 @@ def dashboard(source: PathLike | None = None, *, device: object = None) -> Any:
         return live.open_dashboard(_monitor(), device)
     if not isinstance(source, str | os.PathLike):
         raise GpumemError(
-            f"`dashboard` takes a recording's path, not {type(source).__name__}. For a GPU, pass device=."
+            f"`dashboard` takes a recording's path, not {type(source).__name__}. For a GPU, pass"
+            " device=."
         )
     return playback.Playback(Path(source), device).widget
 
@@ -161,7 +162,7 @@ def explain(source: object) -> results.Report:
 def whatif(
     source: object = None, *, free: int | str | None = None, setting: str | None = None
 ) -> results.WhatIf:
-    """Say whether traced work fits in `free` under `setting`. With neither, compare the settings."""
+    """Say whether traced work fits in `free` under `setting`. With neither, compare."""
     room = None if free is None else parse_size(free)
     settings = None if setting is None else parse_settings(setting)
     snapshot: Snapshot | None

@@ -1,13 +1,14 @@
 """Who holds a device's memory now."""
 
 import linecache
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from gpumem_widget.analysis.holdings import settle
 from gpumem_widget.api.monitor import Monitor
-from gpumem_widget.model.holders import Holder, Holdings
+from gpumem_widget.model.holders import Holder, Holdings, Kind
 from gpumem_widget.model.segments import Line, Snapshot
+from gpumem_widget.model.timeline import Cell
 from gpumem_widget.probe.holders import find_holders
 from gpumem_widget.probe.objects import collector_paused
 from gpumem_widget.probe.scope import Scope
@@ -49,3 +50,15 @@ def located(line: Line | None, scope: Scope) -> Line | None:
 def with_sources(holders: Sequence[Holder], scope: Scope) -> tuple[Holder, ...]:
     """Return the holders with their lines located."""
     return tuple(replace(h, line=located(h.line, scope)) if h.line else h for h in holders)
+
+
+def growing_since(cells: Iterable[Cell], holder: Holder) -> int | None:
+    """Return the earliest cell whose growth is needed to account for the holder's size."""
+    if holder.kind not in (Kind.VARIABLE, Kind.LIBRARY):
+        return None
+    number, accounted = None, 0
+    for cell in reversed(list(cells)[-500:]):
+        for name, size in cell.grew:
+            if name == holder.name and accounted < 0.95 * holder.bytes:
+                number, accounted = cell.number, accounted + size
+    return number

@@ -1,21 +1,28 @@
 """A small rolling record of a kernel's last minute, which outlives a kernel that is killed."""
 
+from __future__ import annotations
+
 import os
 import threading
 import time
 import zlib
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from gpumem_widget.analysis.history import merge
 from gpumem_widget.api.monitor import Monitor
-from gpumem_widget.formats.recordings import SUFFIX, RecordingReader, RecordingWriter
 from gpumem_widget.model.errors import GpumemError
-from gpumem_widget.model.report import Report
-from gpumem_widget.model.timeline import COLUMN, Cell, Recording
+from gpumem_widget.model.timeline import COLUMN, Cell
 from gpumem_widget.model.units import size
 from gpumem_widget.probe.host import is_alive, machine_name
 
+if TYPE_CHECKING:
+    from gpumem_widget.formats.recordings import RecordingWriter
+    from gpumem_widget.model.recording import Recording
+    from gpumem_widget.model.report import Report
+
+_SUFFIX = ".gpumem"
 _MINUTE = 60.0
 _EVERY = 1.9
 _KEPT_SECONDS = 14 * 86400
@@ -36,10 +43,10 @@ class LastMinute:
 
     def __init__(self, monitor: Monitor, notebook: str) -> None:
         self._monitor = monitor
-        self._path = cache_folder() / f"{_prefix(notebook)}-{os.getpid()}{SUFFIX}"
+        self._path = cache_folder() / f"{_prefix(notebook)}-{os.getpid()}{_SUFFIX}"
         self._writer: RecordingWriter | None = None
         self._lock = threading.Lock()
-        self._opened = self._flushed = 0.0
+        self._opened, self._flushed = 0.0, monitor.now()
         self._last: dict[int, object] = {}
         self._stopped = False
 
@@ -73,6 +80,8 @@ class LastMinute:
         self._writer.flush()
 
     def _roll(self, now: float) -> None:
+        from gpumem_widget.formats.recordings import RecordingWriter
+
         monitor = self._monitor
         self._path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
         if self._writer is not None:
@@ -107,11 +116,13 @@ def last_kernel(notebook: str) -> str | None:
     """Say how full things were when this notebook's last kernel ended, if it left a record."""
     newest = None
     with suppress(OSError):
-        for path in sorted(cache_folder().glob(f"*{SUFFIX}"), key=lambda p: p.stat().st_mtime):
+        for path in sorted(cache_folder().glob(f"*{_SUFFIX}"), key=lambda p: p.stat().st_mtime):
             with suppress(OSError, GpumemError):
                 if time.time() - path.stat().st_mtime > _KEPT_SECONDS:
                     path.unlink()
                 elif path.name.startswith(f"{_prefix(notebook)}-"):
+                    from gpumem_widget.formats.recordings import RecordingReader
+
                     reader = RecordingReader()
                     reader.feed(path.read_bytes())
                     origin = reader.recording().origin
@@ -124,7 +135,7 @@ def last_kernel(notebook: str) -> str | None:
                         origin.pid == os.getpid() or not is_alive(origin.pid or 0)
                     ):
                         newest = reader.recording()
-                        path.replace(path.with_name(f"ended-{_prefix(notebook)}{SUFFIX}"))
+                        path.replace(path.with_name(f"ended-{_prefix(notebook)}{_SUFFIX}"))
     return _sentence(newest) if newest else None
 
 
@@ -146,4 +157,7 @@ def _sentence(recording: Recording) -> str | None:
     if free is not None and total:
         parts.append(f"cuda:{device} at {size(total - free)} of {size(total)}")
     when = time.strftime("%b %d, %H:%M:%S", time.localtime(last.end))
-    return f"The last kernel here did not exit cleanly. At its last recorded change ({when}), {', and '.join(parts) or 'nothing could be read'}."
+    return (
+        f"The last kernel here did not exit cleanly. At its last recorded change ({when}),"
+        f" {', and '.join(parts) or 'nothing could be read'}."
+    )

@@ -4,7 +4,8 @@ from dataclasses import replace
 
 from gpumem_widget.analysis.leaks import leaks_across_runs, leaks_in_time
 from gpumem_widget.api.monitor import Monitor
-from gpumem_widget.model.timeline import COLUMN, Cell, Leak
+from gpumem_widget.model.recording import Leak
+from gpumem_widget.model.timeline import COLUMN, Cell
 from gpumem_widget.probe.piles import generation_call, largest_pile
 
 _RECENT_CELLS = 200
@@ -49,9 +50,11 @@ class LeakWatch:
             replace(
                 leak,
                 cell=work[0],
-                holder=largest_pile(monitor.scope(), index, leak.grown // 2)
-                if leak.part == "allocated"
-                else None,
+                holder=(
+                    largest_pile(monitor.scope(), index, leak.grown // 2)
+                    if leak.part == "allocated"
+                    else None
+                ),
             )
             for leak in found
         ]

@@ -224,7 +224,7 @@ class LiveFeed:
         )
 
     def _handle(self, message: dict[str, Any]) -> None:
-        """Answer the browser. With subshells this runs on another thread, even while a cell does."""
+        """Answer the browser. With subshells this runs on another thread, even during a cell."""
         monitor, kind, value = self._monitor, message.get("type"), message.get("value")
         self.heard, self.watched = monitor.now(), kind != "hidden"
         if (

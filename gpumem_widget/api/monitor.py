@@ -1,4 +1,9 @@
-"""The running monitor: its readings, its history and its reports."""
+"""The running monitor: its readings, its history and its reports.
+
+`%load_ext` imports this, so what only reports and recordings need is imported where it is used.
+"""
+
+from __future__ import annotations
 
 import atexit
 import os
@@ -8,15 +13,13 @@ import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from gpumem_widget.analysis.history import History, to_sample
-from gpumem_widget.analysis.segment_map import MAX_STRIPS, build_map
 from gpumem_widget.api.settings import Gpumem
 from gpumem_widget.model.ledger import HostMemory
-from gpumem_widget.model.report import Report
 from gpumem_widget.model.segments import Snapshot
-from gpumem_widget.model.timeline import Cell, MapReading, Origin, Recording, Span
+from gpumem_widget.model.timeline import Cell, Span
 from gpumem_widget.model.units import MiB
 from gpumem_widget.probe.allocator import TorchAllocator
 from gpumem_widget.probe.devices import Devices, Reading
@@ -26,6 +29,10 @@ from gpumem_widget.probe.objects import collector_paused
 from gpumem_widget.probe.observer import Observer
 from gpumem_widget.probe.poller import Poller
 from gpumem_widget.probe.scope import Scope, script_scope
+
+if TYPE_CHECKING:
+    from gpumem_widget.model.recording import MapReading, Origin, Recording
+    from gpumem_widget.model.report import Report
 
 _IDLE_INTERVAL = 1.0
 _QUIET_SECONDS = 2.0
@@ -42,7 +49,7 @@ class Listener(Protocol):
         """Called on the poller's thread after each round of readings."""
 
     def event(self, entry: Cell | Report | None) -> None:
-        """Called on the program's thread for a report, a finished cell, or with None a start or end."""
+        """Called on the program's thread for a report or a cell, and with None when work ends."""
 
     def close(self) -> None:
         """Called when the monitor stops."""
@@ -144,14 +151,17 @@ class Monitor:
         with self._lock:
             return self._histories[index].since(moment)
 
-    def read_map(self, index: int, strips: int = MAX_STRIPS) -> MapReading | None:
-        """Read a device's segments, binned. The caller rations this: its cost grows with the blocks."""
+    def read_map(self, index: int, strips: int | None = None) -> MapReading | None:
+        """Read a device's segments, binned. The cost grows with the blocks, so ration it."""
+        from gpumem_widget.analysis.segment_map import MAX_STRIPS, build_map
+        from gpumem_widget.model.recording import MapReading
+
         with collector_paused():
             reading, snapshot = self.devices.inspect(index)
             self.note(reading)
             if snapshot is None:
                 return None
-            found = build_map(snapshot, limit=strips)
+            found = build_map(snapshot, limit=strips or MAX_STRIPS)
             share = self.devices.fragmentation(index)
             del snapshot  # before the collector runs again, so that it has nothing new to scan
         self.maps.append(MapReading(self.now(), index, share, found))
@@ -161,7 +171,7 @@ class Monitor:
         """Keep a report or a cell, and tell the listeners."""
         if isinstance(entry, Cell):
             self.cells.append(entry)
-        elif isinstance(entry, Report):
+        elif entry is not None:
             self.reports.append(entry)
         for listener in list(self.listeners):
             listener.event(entry)
@@ -204,6 +214,8 @@ class Monitor:
 
     def origin(self) -> Origin:
         """Return what a Recording says of this process."""
+        from gpumem_widget.model.recording import Origin
+
         rank = os.environ.get("RANK", os.environ.get("SLURM_PROCID", ""))
         host = self.host or self.ram.read()
         title = "" if self.scope().notebook else os.path.basename(sys.argv[0] if sys.argv else "")
@@ -218,6 +230,8 @@ class Monitor:
 
     def recording(self) -> Recording:
         """Return everything so far."""
+        from gpumem_widget.model.recording import Recording
+
         return Recording(
             origin=self.origin(),
             devices={device.index: device for device in self.devices.visible()},

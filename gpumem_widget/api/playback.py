@@ -13,7 +13,7 @@ from gpumem_widget.formats.recordings import RecordingReader, is_recording
 from gpumem_widget.formats.sources import Source, file_errors, recording_paths
 from gpumem_widget.model.errors import GpumemError
 from gpumem_widget.model.ledger import Ledger, card_label
-from gpumem_widget.model.timeline import MapReading, Recording
+from gpumem_widget.model.recording import MapReading, Recording
 from gpumem_widget.model.units import one_line, printable
 from gpumem_widget.views import pages, time_pages, timeline
 from gpumem_widget.views.html import to_html
@@ -55,7 +55,8 @@ class Playback:
                 if not offset and not is_recording(data):
                     if strict and path == self._path:
                         raise GpumemError(
-                            f"{one_line(str(path))} is not a gpumem recording. For a log or a snapshot, use `explain`."
+                            f"{one_line(str(path))} is not a gpumem recording. For a log or a"
+                            " snapshot, use `explain`."
                         )
                     continue
                 data += file.read()
@@ -132,8 +133,10 @@ class Playback:
                         "name": printable(self._path.name),
                         "start": round(failures[0] * 1000) + 1 if failures else None,
                         "maps": [round(moment * 1000) for moment, _ in maps],
-                        "notices": [CUT_OFF] * (not recording.finished)
-                        + list(map(time_pages.leak_sentence, leaks)),
+                        "notices": (
+                            [CUT_OFF] * (not recording.finished)
+                            + list(map(time_pages.leak_sentence, leaks))
+                        ),
                     },
                 },
             )

@@ -13,7 +13,7 @@ from gpumem_widget.analysis.report import HOLDER_ROWS
 from gpumem_widget.api import front_end
 from gpumem_widget.formats.codec import encode
 from gpumem_widget.formats.sources import file_errors
-from gpumem_widget.model import holders, ledger, plans, report, segments, timeline
+from gpumem_widget.model import holders, ledger, plans, recording, report, segments, timeline
 from gpumem_widget.model.errors import GpumemError
 from gpumem_widget.model.holders import Holder
 from gpumem_widget.views import charts, html, pages, time_pages
@@ -145,7 +145,7 @@ class Report(Result[report.Report]):
         return self._data.ledger.largest_allocatable
 
     def to_markdown(self, *, redact: bool = False) -> str:
-        """Return text for a bug report. `redact` leaves out paths, user names, commands and source."""
+        """Return text for a bug report. `redact` leaves out paths, users, commands and source."""
         return to_markdown(report_page(redacted(self._data) if redact else self._data, plain=True))
 
     def save(
@@ -164,15 +164,16 @@ class Report(Result[report.Report]):
         data = self._data
         available = {
             "ledger": charts.ledger_chart(data.ledger),
-            "segments": charts.map_chart(data.segment_map, hover=True)
-            if data.segment_map
-            else None,
+            "segments": (
+                charts.map_chart(data.segment_map, hover=True) if data.segment_map else None
+            ),
             "holders": charts.treemap(data.holders) if data.holders else None,
             "timeline": charts.profile_chart(data.profile) if data.profile else None,
         }
         if (found := available.get(chart)) is None:
             raise GpumemError(
-                f"This report has no {chart!r} chart. It has: {', '.join(k for k, v in available.items() if v)}."
+                f"This report has no {chart!r} chart. It has:"
+                f" {', '.join(k for k, v in available.items() if v)}."
             )
         return _plotly(found)
 
@@ -263,14 +264,14 @@ class Cells(Rows[tuple[timeline.Cell, ...], timeline.Cell]):
 class LeaksData:
     """Leaks, with the latest sample for the state of the pool."""
 
-    leaks: tuple[timeline.Leak, ...]
+    leaks: tuple[recording.Leak, ...]
     latest: timeline.Sample | None
 
 
-class Leaks(Rows[LeaksData, timeline.Leak]):
+class Leaks(Rows[LeaksData, recording.Leak]):
     """What keeps growing."""
 
-    def _rows(self) -> Sequence[timeline.Leak]:
+    def _rows(self) -> Sequence[recording.Leak]:
         return self._data.leaks
 
     def _page(self) -> Page:

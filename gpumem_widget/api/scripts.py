@@ -36,9 +36,8 @@ def _report(monitor: Monitor, error: BaseException) -> None:
             report = failures.report_on(monitor, found)
             monitor.announce(report)
             rank = monitor.origin().rank
-            _say(
-                f"\ngpumem{'' if rank is None else f', rank {rank}'}:\n{to_text(report_page(report, plain=True))}\n"
-            )
+            who = "gpumem" if rank is None else f"gpumem, rank {rank}"
+            _say(f"\n{who}:\n{to_text(report_page(report, plain=True))}\n")
     except Exception as problem:
         _say(f"gpumem could not explain this error: {one_line(repr(problem))}")
 

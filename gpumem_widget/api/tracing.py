@@ -78,5 +78,8 @@ def profile_of(monitor: Monitor, result: Traced) -> Profile:
         raise GpumemError("There is no trace yet: read it after the `with` block has ended.")
     found, scope = profile(result.snapshot), monitor.scope()
     lines = tuple(replace(share, line=located(share.line, scope)) for share in found.lines)
-    cut = "The trace had room for only the end of this work. Raise `Gpumem.trace_entries` to see it all."
+    cut = (
+        "The trace had room for only the end of this work. Raise `Gpumem.trace_entries` to see it"
+        " all."
+    )
     return replace(found, lines=lines, notes=(*found.notes, *[cut] * (not result.whole)))

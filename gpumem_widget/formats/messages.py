@@ -191,7 +191,10 @@ def _plain(
     origin: str, *, certain: bool = True, look_alike: str | None = None
 ) -> Callable[[str], Message]:
     def read(text: str) -> Message:
-        sizes = "(?:allocat(?:e|ing|ion of)|malloc|calloc|requested|of size)(?: a buffer of| memory)?:? SIZE"
+        sizes = (
+            "(?:allocat(?:e|ing|ion of)|malloc|calloc|requested|of size)(?: a buffer of| memory)?:?"
+            " SIZE"
+        )
         requested = (
             _figure(text[:260], sizes) if certain and look_alike in (None, "host_ram") else None
         )
@@ -213,45 +216,114 @@ class _Format:
 _FORMATS = (
     _Format(r"mps backend out of memory(?:.{0,120}? tried to allocate)?", _mps),
     _Format(r"(?:cuda|hip|xpu) out of memory\.? tried to allocate", _pytorch),
-    _Format(r"can not allocate memory block with size larger than \d gb! (?:tried to allocate)?", _pytorch),
-    _Format(r"default ?cpu allocator:? (?:not enough|can't allocate) memory(?::you tried to allocate)?", _plain("The host", look_alike="host_ram")),
+    _Format(
+        r"can not allocate memory block with size larger than \d gb! (?:tried to allocate)?",
+        _pytorch,
+    ),
+    _Format(
+        r"default ?cpu allocator:? (?:not enough|can't allocate) memory(?::you tried to allocate)?",
+        _plain("The host", look_alike="host_ram"),
+    ),
     _Format(r"tried to allocate (?=\d|more than 1eb)", _pytorch),
-    _Format(r"allocation on device \d{1,3} would exceed allowed memory|(?:^|error:)allocation on device(?!\d)", _malloc_async),
-    _Format(r"out of memory (?:allocating|to allocate) (?=[\d,]{1,30} bytes \((?:allocated so far|total))", _cupy),
-    _Format(r"cupy\.cuda\.memory\.outofmemoryerror:? (?:out of memory (?:allocating|to allocate))?", _cupy),
-    _Format(r"resource_? exhausted: (?:failed to allocate request for|out of memory (?:while trying to allocate|allocating)?)", _xla),
+    _Format(
+        r"allocation on device \d{1,3} would exceed allowed memory|(?:^|error:)allocation on device(?!\d)",
+        _malloc_async,
+    ),
+    _Format(
+        r"out of memory (?:allocating|to allocate) (?=[\d,]{1,30} bytes \((?:allocated so far|total))",
+        _cupy,
+    ),
+    _Format(
+        r"cupy\.cuda\.memory\.outofmemoryerror:? (?:out of memory (?:allocating|to allocate))?",
+        _cupy,
+    ),
+    _Format(
+        r"resource_? exhausted: (?:failed to allocate request for|out of memory (?:while trying to allocate|allocating)?)",
+        _xla,
+    ),
     _Format(r"out of memory (?:while trying to allocate|allocating) (?=\d)", _xla),
     _Format(r"allocator \(\w{1,30}\) ran out of memory|oom when allocating tensor", _tensorflow),
-    _Format(r"resource_? exhausted(?:error)?:.{0,200}? failed to allocate memory", _plain("TensorFlow")),
+    _Format(
+        r"resource_? exhausted(?:error)?:.{0,200}? failed to allocate memory", _plain("TensorFlow")
+    ),
     _Format(r"out of gpu memory|failed to allocate (?=SIZE \(requires)", _julia),
-    _Format(r"out_of_memory: (?:rmm failure|cuda error)|rmm failure at.{0,300}?(?:pool size exceeded|out of memory)", _plain("RMM")),
+    _Format(
+        r"out_of_memory: (?:rmm failure|cuda error)|rmm failure at.{0,300}?(?:pool size exceeded|out of memory)",
+        _plain("RMM"),
+    ),
     _Format(r"call to cu\w{1,30} results in cuda_error_out_of_memory", _plain("Numba")),
-    _Format(r"no available memory for the cache blocks|free memory on device (?=.{0,60} on startup is less than)", _vllm),
-    _Format(r"larger than the (?:available kv cache memory|maximum number of tokens that can be stored in kv)", _vllm),
+    _Format(
+        r"no available memory for the cache blocks|free memory on device (?=.{0,60} on startup is less than)",
+        _vllm,
+    ),
+    _Format(
+        r"larger than the (?:available kv cache memory|maximum number of tokens that can be stored in kv)",
+        _vllm,
+    ),
     _Format(r"some modules are dispatched on the cpu or the disk", _plain("transformers")),
     _Format(r"cublas_status_alloc_failed", _plain("cuBLAS")),
-    _Format(r"cudnn_status_(?:alloc_failed|internal_error_device_allocation_failed)", _plain("cuDNN")),
+    _Format(
+        r"cudnn_status_(?:alloc_failed|internal_error_device_allocation_failed)", _plain("cuDNN")
+    ),
     _Format(r"cusolver_status_alloc_failed", _plain("cuSOLVER")),
     _Format(r"cufft_alloc_failed", _plain("cuFFT")),
     _Format(r"cusparse_status_alloc_failed", _plain("cuSPARSE")),
-    _Format(r"(?:cuda|hip)(?: runtime| driver)? (?:error|failure)(?: \(?2\)?)? ?:? ['\"]?out of memory", _plain("CUDA")),
-    _Format(r"cuda_?error_?(?:memoryallocation|out_of_memory)|hiperroroutofmemory|ur_result_error_out_of_device_memory", _plain("CUDA"), weak=True),
+    _Format(
+        r"(?:cuda|hip)(?: runtime| driver)? (?:error|failure)(?: \(?2\)?)? ?:? ['\"]?out of memory",
+        _plain("CUDA"),
+    ),
+    _Format(
+        r"cuda_?error_?(?:memoryallocation|out_of_memory)|hiperroroutofmemory|ur_result_error_out_of_device_memory",
+        _plain("CUDA"),
+        weak=True,
+    ),
     _Format(r"allocating (?=SIZE on device \d+: cudamalloc failed)", _plain("A native library")),
-    _Format(r"out of resource: (?:shared memory|threads|registers)|uses too much shared (?:data|memory)|too many resources requested for launch", _plain("A kernel", look_alike="on_chip")),
+    _Format(
+        r"out of resource: (?:shared memory|threads|registers)|uses too much shared (?:data|memory)|too many resources requested for launch",
+        _plain("A kernel", look_alike="on_chip"),
+    ),
     _Format(r"device-side assert triggered", _plain("A kernel", look_alike="assert")),
-    _Format(r"an illegal memory access was encountered|cuda_?error_?illegal_?address|cuda error: misaligned address", _plain("A kernel", look_alike="illegal_access")),
-    _Format(r"killed by signal: bus error|insufficient shared memory|unable to write to file </torch_|unable to allocate shared memory", _plain("The host", look_alike="shm")),
-    _Format(r"dataloader worker \(pid.{0,60}?\) (?:is killed by signal: killed|exited unexpectedly)", _plain("The host", look_alike="worker_killed")),
-    _Format(r"crashed after using all available ram|tried to allocate more memory than is available|out of memory: kill(?:ed)? process|(?<![bdlrz])oom-?_?kill|unable to allocate (?=SIZE for an array)|the paging file is too small|\[errno 12\] cannot allocate memory|due to the node running low on memory|java heap space|javascript heap out of memory", _plain("The host", look_alike="host_ram")),
-    _Format(r"cusolver_status_internal_error,? when calling cusolverdncreate", _plain("cuSOLVER", certain=False), weak=True),
+    _Format(
+        r"an illegal memory access was encountered|cuda_?error_?illegal_?address|cuda error: misaligned address",
+        _plain("A kernel", look_alike="illegal_access"),
+    ),
+    _Format(
+        r"killed by signal: bus error|insufficient shared memory|unable to write to file </torch_|unable to allocate shared memory",
+        _plain("The host", look_alike="shm"),
+    ),
+    _Format(
+        r"dataloader worker \(pid.{0,60}?\) (?:is killed by signal: killed|exited unexpectedly)",
+        _plain("The host", look_alike="worker_killed"),
+    ),
+    _Format(
+        r"crashed after using all available ram|tried to allocate more memory than is available|out of memory: kill(?:ed)? process|(?<![bdlrz])oom-?_?kill|unable to allocate (?=SIZE for an array)|the paging file is too small|\[errno 12\] cannot allocate memory|due to the node running low on memory|java heap space|javascript heap out of memory",
+        _plain("The host", look_alike="host_ram"),
+    ),
+    _Format(
+        r"cusolver_status_internal_error,? when calling cusolverdncreate",
+        _plain("cuSOLVER", certain=False),
+        weak=True,
+    ),
     _Format(r"cublas_status_not_initialized", _plain("cuBLAS", certain=False), weak=True),
-    _Format(r"cudnn_status_(?:not_initialized|internal_error)|unable to find a valid cudnn algorithm|unable to find an engine to execute", _plain("cuDNN", certain=False), weak=True),
+    _Format(
+        r"cudnn_status_(?:not_initialized|internal_error)|unable to find a valid cudnn algorithm|unable to find an engine to execute",
+        _plain("cuDNN", certain=False),
+        weak=True,
+    ),
     _Format(r"cufft_internal_error", _plain("cuFFT", certain=False), weak=True),
     _Format(r"nvml_success == r internal assert failed", _plain(PYTORCH, certain=False), weak=True),
-    _Format(r"failed to allocate (?=.{0,120}?(?:gpu|cuda|device|vram)|(?:memory for requested buffer of size )?\d)|cudamalloc failed", _plain("A native library"), weak=True),
+    _Format(
+        r"failed to allocate (?=.{0,120}?(?:gpu|cuda|device|vram)|(?:memory for requested buffer of size )?\d)|cudamalloc failed",
+        _plain("A native library"),
+        weak=True,
+    ),
     _Format(r"(?:cuda|hip|xpu) out of memory", _pytorch, weak=True),
-    _Format(r"(?<!outof)memoryerror|std::bad_alloc", _plain("The host", look_alike="host_ram"), weak=True),
-)  # fmt: skip
+    _Format(
+        r"(?<!outof)memoryerror|std::bad_alloc",
+        _plain("The host", look_alike="host_ram"),
+        weak=True,
+    ),
+)
 
 KEYWORDS = (
     "out of ", "outof", "out_of_", "oom", "to allocate", "allocation on", "_status_", "cufft_",

@@ -13,17 +13,10 @@ from typing import Any
 
 from gpumem_widget.formats.codec import decode, encode
 from gpumem_widget.model.errors import GpumemError
+from gpumem_widget.model.recording import MapReading, Origin, Recording
 from gpumem_widget.model.report import Report
 from gpumem_widget.model.segments import Snapshot, line_of
-from gpumem_widget.model.timeline import (
-    FIGURES,
-    Cell,
-    DeviceInfo,
-    MapReading,
-    Origin,
-    Recording,
-    Span,
-)
+from gpumem_widget.model.timeline import FIGURES, Cell, DeviceInfo, Span
 from gpumem_widget.model.units import GiB, MiB, one_line, size
 
 FORMAT = "gpumem-recording"

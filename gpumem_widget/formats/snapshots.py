@@ -147,7 +147,7 @@ def to_torch(snapshot: Snapshot) -> dict[str, Any]:
 def damaged(error: Exception) -> GpumemError:
     """Return the error for a snapshot whose entries are not what PyTorch writes."""
     return GpumemError(
-        f"The snapshot is damaged: an entry is missing or has the wrong type "
+        "The snapshot is damaged: an entry is missing or has the wrong type "
         f"({type(error).__name__}: {str(error)[:80]!r}). Write it again."
     )
 

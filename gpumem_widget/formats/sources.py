@@ -13,9 +13,9 @@ from typing import BinaryIO, cast
 
 from gpumem_widget.formats import logs, pasted, pickles, recordings, snapshots
 from gpumem_widget.model.errors import GpumemError
+from gpumem_widget.model.recording import Recording
 from gpumem_widget.model.report import Message
 from gpumem_widget.model.segments import Snapshot
-from gpumem_widget.model.timeline import Recording
 from gpumem_widget.model.units import GiB, one_line, size
 
 LARGEST_LOG = 64 * GiB

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from gpumem_widget.model.holders import Word
-from gpumem_widget.model.ledger import HostMemory, Ledger
+from gpumem_widget.model.ledger import HostMemory, Ledger, ThreadState
 from gpumem_widget.model.segments import Line
 from gpumem_widget.model.units import shape
 
@@ -59,15 +59,6 @@ class Facts:
     def off(self, key: str) -> bool:
         """Whether the fact is known to be false."""
         return self.values.get(key) is False
-
-
-@dataclass(frozen=True)
-class ThreadState:
-    """The failing thread's stream and modes, which only the observer can see."""
-
-    stream: int = 0
-    grad_enabled: bool | None = None
-    autocast: bool | None = None
 
 
 @dataclass(frozen=True)

@@ -92,6 +92,15 @@ class Ledger:
         return bool(self.total and (self.overcommitted or 0) > self.total // 100)
 
 
+@dataclass(frozen=True)
+class ThreadState:
+    """The failing thread's stream and modes, which only the observer can see."""
+
+    stream: int = 0
+    grad_enabled: bool | None = None
+    autocast: bool | None = None
+
+
 class HostMemory(NamedTuple):
     """Host RAM in use, against the machine's size or the container's limit."""
 

@@ -1,12 +1,10 @@
-"""Memory over time: samples, cells, leaks and recordings."""
+"""Memory over time: samples and cells."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from gpumem_widget.model.ledger import PARTS
-from gpumem_widget.model.report import Report
-from gpumem_widget.model.segments import SegmentMap, Snapshot
 
 FIGURES = (*PARTS, "stranded", "largest_allocatable", "requested", "retries", "host")
 COLUMN = {name: index for index, name in enumerate(FIGURES)}
@@ -59,31 +57,6 @@ class Cell:
 
 
 @dataclass(frozen=True)
-class Leak:
-    """Steady growth in one part's floor. `rate` and `until_full` are in units of `per`."""
-
-    device: int
-    part: str
-    rate: float
-    per: str
-    grown: int
-    until_full: float | None
-    since: float
-    cell: int | None = None
-    holder: str | None = None
-
-
-@dataclass(frozen=True)
-class MapReading:
-    """The segments of a device at one time."""
-
-    time: float
-    device: int
-    fragmentation: float | None
-    segment_map: SegmentMap
-
-
-@dataclass(frozen=True)
 class DeviceInfo:
     """What does not change about a device."""
 
@@ -91,46 +64,3 @@ class DeviceInfo:
     name: str | None = None
     total: int | None = None
     uuid: str | None = None
-
-
-@dataclass(frozen=True)
-class Origin:
-    """The process that a Recording is of."""
-
-    started: float
-    title: str = ""
-    pid: int | None = None
-    host: str | None = None
-    rank: int | None = None
-    host_limit: int | None = None
-
-
-@dataclass(frozen=True)
-class Recording:
-    """Samples, cells and reports that the dashboard can play."""
-
-    origin: Origin
-    devices: Mapping[int, DeviceInfo] = field(default_factory=dict)
-    spans: Mapping[int, Sequence[Span]] = field(default_factory=dict)
-    cells: Sequence[Cell] = ()
-    maps: Sequence[MapReading] = ()
-    reports: Sequence[Report] = ()
-    snapshot: Snapshot | None = None
-    finished: bool = False
-    """False while it is being written, and if its writer was killed or the file cut off."""
-
-
-@dataclass(frozen=True)
-class Rank:
-    """One process of a job, in brief."""
-
-    label: str
-    host: str | None
-    device: int | None
-    peak: int | None
-    failed_at: float | None
-    cause: str | None
-    summary: str | None
-    finished: bool
-    stray: tuple[tuple[int, int], ...] = ()
-    """(device, bytes) of each context that it has on a card where it does no work."""

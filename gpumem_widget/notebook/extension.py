@@ -19,7 +19,7 @@ from gpumem_widget.notebook.hook import ExceptionHook
 from gpumem_widget.notebook.magics import GpumemMagics
 from gpumem_widget.notebook.references import ShellReferences
 
-_GREETING_WAIT = 0.025
+_GREETING_WAIT = 0.015
 
 
 def _running_cells() -> int:
@@ -81,13 +81,16 @@ class Extension:
         first = card_label(Ledger(0, visible[0].name, visible[0].total))
         cards = first if len(visible) == 1 else f"{len(visible)} GPUs"
         if self._monitor.allocator.built_for_gpu() is False:
-            return f"gpumem is watching {cards}, but this torch is built without CUDA. Install a CUDA build to use it."
+            return (
+                f"gpumem is watching {cards}, but this torch is built without CUDA. Install a CUDA"
+                " build to use it."
+            )
         return f"gpumem is watching {cards}. %gpumem shows the dashboard."
 
     def _before(self, info: Any) -> None:
         if _running_cells() > 1:
             return
-        # IPython versions differ on whether this cell has been counted yet. Its input is not stored.
+        # IPython versions differ on whether this cell is counted yet. None has stored its input.
         number = len(self._shell.history_manager.input_hist_raw) if info.store_history else None
         with self._quietly():
             if number is not None:

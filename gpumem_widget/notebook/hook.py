@@ -1,18 +1,21 @@
 """The exception hook: a report stands where an out-of-memory traceback would."""
 
+from __future__ import annotations
+
 import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from gpumem_widget.api.monitor import Monitor, current
-from gpumem_widget.model.report import Report
 from gpumem_widget.model.units import one_line, printable
 from gpumem_widget.notebook.display import Screen
-from gpumem_widget.probe.frames import error_text
+
+if TYPE_CHECKING:
+    from gpumem_widget.model.report import Report
 
 
 class ExceptionHook:
@@ -88,6 +91,8 @@ class ExceptionHook:
 
     @contextmanager
     def _in_place_of_traceback(self, pending: list[Report]) -> Iterator[None]:
+        from gpumem_widget.probe.frames import error_text
+
         shell = self._shell
         own, emit = vars(shell).get("_showtraceback"), shell._showtraceback
 
@@ -145,12 +150,15 @@ class ExceptionHook:
             if self._on and arguments.exc_value is not None and not self._from_threads:
                 report = self._report(arguments.exc_value)
                 if report is not None:
-                    note = f"This happened on the thread {arguments.thread.name if arguments.thread else ''}."
+                    note = (
+                        "This happened on the thread"
+                        f" {arguments.thread.name if arguments.thread else ''}."
+                    )
                     self._from_threads.append(replace(report, notes=(note, *report.notes)))
         self._thread_original(arguments)
 
     def after_cell(self, error: BaseException | None) -> None:
-        """Report what the wrapper did not see: other threads, and errors that a custom handler took."""
+        """Report what the wrapper did not see: other threads, and what a custom handler took."""
         handled, self._handled = self._handled, None
         if self._on and isinstance(error, Exception) and id(error) != handled:
             self._guarded(lambda: self._from_threads.extend(filter(None, [self._report(error)])))

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
-from gpumem_widget.model.activity import Activity, Fact, Facts, Phase, TensorInfo, ThreadState
+from gpumem_widget.model.activity import Activity, Fact, Facts, Phase, TensorInfo
+from gpumem_widget.model.ledger import ThreadState
 from gpumem_widget.model.segments import is_cell_file
 from gpumem_widget.probe import frames
 from gpumem_widget.probe.frames import CallStack, Entry

@@ -10,9 +10,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from gpumem_widget.model.activity import ThreadState
 from gpumem_widget.model.errors import GpumemError
-from gpumem_widget.model.ledger import Counters
+from gpumem_widget.model.ledger import Counters, ThreadState
 from gpumem_widget.model.timeline import DeviceInfo
 from gpumem_widget.model.units import KiB, MiB
 from gpumem_widget.probe.objects import loaded

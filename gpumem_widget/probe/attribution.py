@@ -10,7 +10,7 @@ from gpumem_widget.model.units import shape
 from gpumem_widget.probe.claims import Claims, Graph, Path
 from gpumem_widget.probe.heap import Heap, Sort
 from gpumem_widget.probe.objects import class_name, is_a, is_plain_dict, items, peek
-from gpumem_widget.probe.scope import Root
+from gpumem_widget.probe.roots import Root
 
 _KV_NAME = re.compile(r"past_key_value|kv_?cache|(?:key|value|\bk|\bv)_cache", re.IGNORECASE)
 _LASTING = (Kind.VARIABLE, Kind.LIBRARY, Kind.THREAD)
@@ -157,12 +157,13 @@ class Attribution:
         """Return the roles that follow from what owns a tensor. Later ones overrule."""
         heap = self.heap
         caches, states, weights = [], [], []
-        parameter = heap.tensors.torch.nn.Parameter
+        plain, parameter = heap.tensors.torch.Tensor, heap.tensors.torch.nn.Parameter
         for key in self.graph:
             value = heap.objects[key]
             sort = heap.sort(value)
-            if sort is Sort.TENSOR and is_a(value, parameter):
-                weights.append(key)
+            if sort is Sort.TENSOR:
+                if type(value) is not plain and is_a(value, parameter):
+                    weights.append(key)
             elif sort is Sort.KV_CACHE:
                 caches.append(key)
             elif sort is Sort.OPTIMIZER:
@@ -208,10 +209,13 @@ class Attribution:
         rows: dict[Path, list[int]] = defaultdict(list)
         in_graph = set()
         for address, keys in self.tensors_at.items():
-            claimed = [key for key in keys if key in position]
-            if not claimed:
+            key = (
+                keys[0]
+                if len(keys) == 1
+                else min(keys, key=lambda k: position.get(k, len(position)))
+            )
+            if key not in position:
                 continue
-            key = min(claimed, key=position.__getitem__)
             path = self.claims.paths[key]
             state = self.roles.get(address) in (Role.WEIGHTS, Role.GRADIENTS)
             rows[path.module if state and path.module else path].append(address)
@@ -254,7 +258,7 @@ class Attribution:
             info = self.heap.tensors.describe("", self.heap.objects[keys[0]])
             if info and len(info.shape) > 1 and info.shape[-1] in self.vocabularies:
                 return Role.LOGITS
-        if any(key in self.heap.computed or key in self.claims.through_graph for key in keys):
+        if not (self.heap.computed.isdisjoint(keys) and self.claims.through_graph.isdisjoint(keys)):
             return Role.ACTIVATIONS
         if path.root.step or address in self.in_step:
             return self.step_role if path.root.kind is Kind.CALL else Role.ACTIVATIONS

@@ -18,7 +18,7 @@ from gpumem_widget.probe.objects import (
     items,
     subscript,
 )
-from gpumem_widget.probe.scope import Root
+from gpumem_widget.probe.roots import Root
 
 _FEW = 8
 """A dict or object with more children than this is one row, not one row for each."""

@@ -256,7 +256,7 @@ class Devices:
             return None if raw is None else self._parse(raw, index)
 
     def addresses_in_use(self, index: int) -> set[int] | None:
-        """Return the addresses of a device's allocated blocks, at a fraction of `segments`' cost."""
+        """Return the addresses of a device's allocated blocks, more cheaply than `segments`."""
         raw = self.allocator.snapshot()
         return None if raw is None else read_addresses(raw["segments"], index)
 

@@ -13,7 +13,8 @@ from gpumem_widget.model.activity import Phase
 from gpumem_widget.model.holders import Kind
 from gpumem_widget.model.segments import Line, is_user_file
 from gpumem_widget.probe.objects import class_name, descends, is_a, mro
-from gpumem_widget.probe.scope import Root, Scope
+from gpumem_widget.probe.roots import Root
+from gpumem_widget.probe.scope import Scope
 
 _CO_OPTIMIZED = 1
 _LONGEST_SOURCE = 3000
@@ -112,7 +113,7 @@ def traceback_entries(traceback: TracebackType | None) -> list[Entry]:
 
 
 def thread_stacks() -> dict[int, list[Entry]]:
-    """Return every thread's running frames, outermost first, less gpumem's own frames and threads."""
+    """Return every thread's running frames, outermost first, less whatever is gpumem's."""
     stacks = {}
     tops = sys._current_frames()
     for thread in threading.enumerate():
@@ -138,7 +139,7 @@ def thread_name(ident: int) -> str:
 
 
 def busy(stacks: dict[int, list[Entry]]) -> list[int]:
-    """Return the threads that run the program's code, as opposed to idling or serving the kernel."""
+    """Return the threads that run the program's code, and do not idle or serve the kernel."""
     found = []
     for ident, entries in stacks.items():
         stack = [frame for frame, _ in entries]

@@ -131,8 +131,12 @@ class Heap:
             for _ in range(min(len(near), _PIECE)):
                 value = near.popleft()
                 sort = sorts.get(id(type(value))) or self.sort(value)
-                children = filter(tracked, gc.get_referents(value))
-                found = list(children) if sort is plain else self._expand(value, sort, children)
+                found = gc.get_referents(value)
+                found = (
+                    list(filter(tracked, found))
+                    if sort is plain
+                    else self._expand(value, sort, found)
+                )
                 if len(found) > _PIECE:
                     cut = [(id(value), found[i : i + _PIECE]) for i in range(0, len(found), _PIECE)]
                     if self.sort(found[0]) is Sort.TENSOR:
@@ -156,8 +160,9 @@ class Heap:
                 self._parent[child_key] = key
                 queue.append(child)
 
-    def _expand(self, value: Any, sort: Sort, referents: Iterable[object]) -> list[object]:
-        children = [child for child in referents if child is not type(value)]
+    def _expand(self, value: Any, sort: Sort, referents: list[object]) -> list[object]:
+        bare = len(referents) == 1 and referents[0] is type(value)  # as most tensors are
+        children = [] if bare else list(filter(gc.is_tracked, referents))
         key = id(value)
         if sort is Sort.TENSOR:
             if storages := self.tensors.storages(value):

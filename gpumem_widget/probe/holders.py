@@ -15,7 +15,8 @@ from gpumem_widget.probe.attribution import Attribution
 from gpumem_widget.probe.frames import CallStack, Entry
 from gpumem_widget.probe.heap import Heap
 from gpumem_widget.probe.objects import class_name, collector_paused, is_a
-from gpumem_widget.probe.scope import Root, Scope
+from gpumem_widget.probe.roots import Root
+from gpumem_widget.probe.scope import Scope
 from gpumem_widget.probe.strays import find_strays
 from gpumem_widget.probe.tensors import Tensors, reading
 

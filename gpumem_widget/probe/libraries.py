@@ -120,9 +120,9 @@ def _transformers_model(scene: Scene) -> Found:
     version = re.findall(r"\d+", loaded("transformers", "_objects.__version__") or "")[:2]
     found: Found = {
         "transformers.loading": scene.call.find("transformers", "from_pretrained") is not None,
-        "transformers.dtype_argument": "dtype"
-        if [*map(int, version)] >= [4, 56]
-        else "torch_dtype",
+        "transformers.dtype_argument": (
+            "dtype" if [*map(int, version)] >= [4, 56] else "torch_dtype"
+        ),
     }
     if model is None:
         return found
@@ -192,9 +192,9 @@ def _trainer(scene: Scene) -> Found:
         "trainer.training": scene.call.find("transformers", "train") is not None,
         "trainer.preprocesses_logits": peek(trainer, "preprocess_logits_for_metrics") is not None,
         "trainer.evaluated": (loop or {}).get("observed_num_examples"),
-        "trainer.evaluation_rows": len(dataset)
-        if type(dataset) is list
-        else peek(dataset, "_data.num_rows"),
+        "trainer.evaluation_rows": (
+            len(dataset) if type(dataset) is list else peek(dataset, "_data.num_rows")
+        ),
         "trainer.optim": peek(optimizer, "_value_") or optimizer,
         **{f"trainer.{name}": peek(arguments, name) for name in _TRAINER_ARGUMENTS},
     }
@@ -206,10 +206,14 @@ def _peft(scene: Scene) -> Found:
     return {
         "peft.upcasting": preparing is not None,
         "peft.model": adapted[0] if adapted else None,
-        "peft.base_class": adapted
-        and class_name(type(peek(scene.scope.variables[adapted[0]], "base_model.model"))),
-        "peft.quantized": adapted
-        and peek(scene.scope.variables[adapted[0]], "base_model.model.hf_quantizer") is not None,
+        "peft.base_class": (
+            adapted
+            and class_name(type(peek(scene.scope.variables[adapted[0]], "base_model.model")))
+        ),
+        "peft.quantized": (
+            adapted
+            and peek(scene.scope.variables[adapted[0]], "base_model.model.hf_quantizer") is not None
+        ),
         "peft.active": descends(scene.model, "peft", "PeftModel"),
     }
 

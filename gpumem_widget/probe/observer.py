@@ -1,18 +1,23 @@
 """Evidence taken inside the allocator's failure, before unwinding destroys it."""
 
+from __future__ import annotations
+
 import threading
 import time
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
-from gpumem_widget.model.activity import ThreadState
-from gpumem_widget.model.holders import Holdings
-from gpumem_widget.model.report import Message
+from gpumem_widget.model.ledger import ThreadState
 from gpumem_widget.model.segments import Snapshot
 from gpumem_widget.probe.devices import Devices, Reading, with_room
 from gpumem_widget.probe.objects import collector_paused
 from gpumem_widget.probe.scope import Scope
+
+if TYPE_CHECKING:
+    from gpumem_widget.model.holders import Holdings
+    from gpumem_widget.model.report import Message
 
 _BUDGET_SECONDS = 0.6
 _REFILL = 0.005

@@ -25,7 +25,7 @@ def drop_tracebacks(scope: Scope) -> None:
             if id(frame) not in kept and not _may_resume(frame):
                 with suppress(RuntimeError):  # it is still running
                     frame.clear()
-                    # Before Python 3.13 the frame may have a copy, which this read brings up to date.
+                    # Before Python 3.13 the frame may have a copy, which this read empties.
                     frames.read_locals(frame)
     scope.forget_errors()
 
@@ -66,7 +66,7 @@ def busy_threads() -> list[str]:
 
 
 def capturing_elsewhere() -> bool:
-    """Whether another thread may be capturing a CUDA graph, which emptying the cache would break."""
+    """Whether another thread may be capturing a CUDA graph, which `empty_cache` would break."""
     return bool(busy_threads()) and has_cuda_graph()
 
 

@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from gpumem_widget.model.holders import Kind
 from gpumem_widget.probe.objects import instance_dict, items
 
 LAST_ERROR = ("last_value", "last_exc", "last_traceback", "last_type")
@@ -30,26 +29,6 @@ class Scope:
     forget_errors: Callable[[], None] = field(default=_nothing)
     forget_outputs: Callable[[set[int]], None] = field(default=_nothing)
     """Drops the output history's references to the objects with these ids."""
-
-
-@dataclass(eq=False)
-class Root:
-    """A name from which the holder search starts."""
-
-    name: str
-    value: object
-    kind: Kind
-    where: str | None = None
-    step: bool = False
-    """Whether the running step works on it."""
-    running: bool = False
-    """Whether it is a local of library code, or of the step, in the failing call."""
-    mentioned: bool = False
-
-    @property
-    def label(self) -> str:
-        """The name, with the place where a local lives."""
-        return f"{self.name} in {self.where}" if self.where else self.name
 
 
 def last_errors() -> list[object]:

@@ -16,7 +16,7 @@ from gpumem_widget.model.holders import Kind
 from gpumem_widget.probe.frames import is_plumbing
 from gpumem_widget.probe.heap import Heap, Sort
 from gpumem_widget.probe.objects import class_module, class_name, is_a, items, referrers
-from gpumem_widget.probe.scope import Root
+from gpumem_widget.probe.roots import Root
 
 _AT_ONCE = 12
 """Each `get_referrers` call costs a pass over the heap for every object that it is asked about."""

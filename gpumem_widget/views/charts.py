@@ -267,9 +267,11 @@ def whatif_chart(answer: WhatIf) -> Figure:
             x=[o.peak_allocated / GiB for o in outcomes],
             **shared,
         ),
-        _bar("stranded, at the least", COLOURS["stranded"], x=extra, **shared)
-        if compared
-        else _bar("cached free", COLOURS["cached_free"], x=extra, **shared),
+        (
+            _bar("stranded, at the least", COLOURS["stranded"], x=extra, **shared)
+            if compared
+            else _bar("cached free", COLOURS["cached_free"], x=extra, **shared)
+        ),
     ]
     sideways = axis(autorange="reversed", ticksuffix="  ")
     return {

@@ -88,7 +88,8 @@ def _block(block: Block) -> str:
             kind = "gm-text" + " gm-quiet" * block.quiet + " gm-labelled" * bool(label)
             return f'<div class="{kind}">{label}<span>{_inline(block.text)}</span></div>'
         case Code():
-            return f'<div class="gm-code{" gm-copyable" * block.copyable}"><pre>{_safe(block.text)}</pre></div>'
+            kind = "gm-code" + " gm-copyable" * block.copyable
+            return f'<div class="{kind}"><pre>{_safe(block.text)}</pre></div>'
         case Table():
             return _table(block)
         case Bars():
@@ -114,7 +115,8 @@ def _details(summary: str, blocks: Sequence[Block], kind: str, is_open: bool = F
 def _table(table: Table) -> str:
     def row(cells: Sequence[str], tag: str, key: str | None = None) -> str:
         inner = "".join(
-            f'<{tag} style="text-align:{"right" if side == "r" else "left"}" class="gm-{side}">{_inline(cell)}</{tag}>'
+            f'<{tag} style="text-align:{"right" if side == "r" else "left"}"'
+            f' class="gm-{side}">{_inline(cell)}</{tag}>'
             for cell, side in zip(cells, table.align)
         )
         return (
@@ -140,7 +142,11 @@ def _bars(bars: Bars) -> str:
 
     rows = []
     for part in bars.parts:
-        swatch = f'<span class="gm-swatch" style="display:inline-block;width:10px;height:10px;background-color:{part.colour}"></span>'
+        swatch = (
+            '<span class="gm-swatch"'
+            ' style="display:inline-block;width:10px;height:10px;'
+            f'background-color:{part.colour}"></span>'
+        )
         bar = "" if bars.stacked else _piece(part.colour, share(part) * 0.999)
         row = (
             f'{swatch} <span class="gm-name">{_safe(part.label)}</span> '

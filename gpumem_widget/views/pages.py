@@ -28,9 +28,15 @@ _STATIC_STRIPS = 10
 _MEANINGS = {
     "allocated": "Bytes in blocks that are in use.",
     "cached_free": "PyTorch has reserved these bytes, and is not using them.",
-    "context": "This process's use outside PyTorch's allocator: the CUDA context, kernels and other libraries.",
+    "context": (
+        "This process's use outside PyTorch's allocator: the CUDA context, kernels and other"
+        " libraries."
+    ),
     "other_processes": "What the driver lists for other processes.",
-    "unattributed": "In use, by an owner that the source cannot tell. The driver keeps a few MiB for no process.",
+    "unattributed": (
+        "In use, by an owner that the source cannot tell. The driver keeps a few MiB for no"
+        " process."
+    ),
     "free": "What the driver has not handed out.",
 }
 
@@ -236,11 +242,14 @@ def evidence(
         slots["map"] = lambda: map_data(segment_map)
     blocks += [holders_table(holders)] if holders else []
     blocks += [
-        Text(
-            f"Outside that sum, the private pool of {named(pool)} keeps {size(pool.bytes)} of cached free."
+        (
+            Text(
+                f"Outside that sum, the private pool of {named(pool)} keeps {size(pool.bytes)} of"
+                " cached free."
+            )
+            if pool.type_name
+            else Text(f"Outside that sum, {pool.name} keeps {size(pool.bytes)} of cached free.")
         )
-        if pool.type_name
-        else Text(f"Outside that sum, {pool.name} keeps {size(pool.bytes)} of cached free.")
         for pool in pools
     ]
     return blocks, slots
@@ -274,7 +283,10 @@ def release_page(release: Release) -> Page:
     released = sum(step.released or 0 for step in release.steps)
     returned = sum(step.returned for step in release.steps)
     if release.dry_run:
-        heading = f"A dry run: this would release {size(released)}, and return at least {size(returned)} to the driver."
+        heading = (
+            f"A dry run: this would release {size(released)}, and return at least {size(returned)}"
+            " to the driver."
+        )
     else:
         heading = f"Released {size(released)}, and returned {size(returned)} to the driver."
     rows = [

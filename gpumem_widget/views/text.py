@@ -62,4 +62,5 @@ def bar_lines(bars: Bars) -> Iterator[str]:
     """Yield each quantity with a bar of hashes."""
     for part in bars.parts:
         hashes = "#" * round(_BAR * (part.size or 0) / (bars.scale or 1))
-        yield f"  {part.label:<16}{size(part.size):>10}  {hashes:<{_BAR}}  {one_line(part.note)}".rstrip()
+        row = f"  {part.label:<16}{size(part.size):>10}  {hashes:<{_BAR}}  {one_line(part.note)}"
+        yield row.rstrip()

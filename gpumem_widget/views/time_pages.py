@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from gpumem_widget.analysis.ranks import job_findings
 from gpumem_widget.model.plans import Fit, Outcome, WhatIf
-from gpumem_widget.model.timeline import COLUMN, Cell, Leak, Rank, Sample
+from gpumem_widget.model.recording import Leak, Rank
+from gpumem_widget.model.timeline import COLUMN, Cell, Sample
 from gpumem_widget.model.units import change, count, duration, size
 from gpumem_widget.views import charts
 from gpumem_widget.views.document import Bars, Block, Heading, Page, Part, Slot, Table, Text
@@ -16,7 +17,10 @@ _LEAKS = {
     "stranded": ("Stranded cache grows", "Try `PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True`."),
     "context": (
         "The context grows",
-        "That is a native leak, or another library's pool: `gc` and `empty_cache()` cannot reach it.",
+        (
+            "That is a native leak, or another library's pool: `gc` and `empty_cache()` cannot"
+            " reach it."
+        ),
     ),
     "other_processes": ("Other processes grow", "`%gpumem status` names them."),
     "unattributed": (
@@ -86,8 +90,9 @@ def efficiency_sentence(sample: Sample) -> str | None:
     if not allocated + cached:
         return None
     text = (
-        f"Pool efficiency is {requested / (allocated + cached):.0%}: {size(requested)} requested, "
-        f"{size(allocated)} allocated, {size(allocated + cached)} reserved. Allocator retries: {retries:,}."
+        f"Pool efficiency is {requested / (allocated + cached):.0%}: {size(requested)} requested,"
+        f" {size(allocated)} allocated, {size(allocated + cached)} reserved. Allocator retries:"
+        f" {retries:,}."
     )
     return text + " Each one waits for the GPU and empties the cache, which slows the run." * bool(
         retries
@@ -103,7 +108,8 @@ def leaks_page(leaks: Sequence[Leak], latest: Sample | None) -> Page:
     if not leaks:
         blocks.append(
             Text(
-                "A leak shows after four runs of one cell, or several seconds of steady growth in one.",
+                "A leak shows after four runs of one cell, or several seconds of steady growth in"
+                " one.",
                 quiet=True,
             )
         )
@@ -130,7 +136,8 @@ def ranks_page(ranks: Sequence[Rank]) -> Page:
     return Page(
         [
             Heading(
-                f"{count(len(ranks), 'rank')}, {sum(r.failed_at is not None for r in ranks)} out of memory."
+                f"{count(len(ranks), 'rank')}, {sum(r.failed_at is not None for r in ranks)} out of"
+                " memory."
             ),
             *map(Text, job_findings(ranks)),
             Bars(peaks, max(rank.peak or 0 for rank in ranks), stacked=False),
@@ -143,7 +150,10 @@ def _where(outcome: Outcome, total: int) -> str:
     if outcome.fits:
         return ""
     line = f", at {outcome.failed_line.label}" if outcome.failed_line else ""
-    return f"allocation {outcome.allocations + 1:,} of {total:,}, for {size(outcome.failed_request)}{line}"
+    return (
+        f"allocation {outcome.allocations + 1:,} of {total:,}, for"
+        f" {size(outcome.failed_request)}{line}"
+    )
 
 
 def whatif_page(answer: WhatIf) -> Page:
@@ -152,9 +162,15 @@ def whatif_page(answer: WhatIf) -> Page:
     work = "The work up to its failure" if answer.ends_in_failure else "The work"
     room = "with no limit" if answer.free is None else f"in {size(answer.free)}"
     if first.fits:
-        heading = f"{work} fits {room} under `{first.setting}`, with a peak of {size(first.peak_reserved)} reserved."
+        heading = (
+            f"{work} fits {room} under `{first.setting}`, with a peak of"
+            f" {size(first.peak_reserved)} reserved."
+        )
     else:
-        heading = f"{work} does not fit {room} under `{first.setting}`: it fails at {_where(first, answer.allocations)}."
+        heading = (
+            f"{work} does not fit {room} under `{first.setting}`: it fails at"
+            f" {_where(first, answer.allocations)}."
+        )
     rows = [
         (
             f"`{o.setting}`",

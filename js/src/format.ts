@@ -24,3 +24,7 @@ export function age(milliseconds: number): string {
     ? `${Math.round(seconds / 60)} min ago`
     : `${Math.round(seconds / 3600)} h ago`;
 }
+
+export function counted(number: number, noun: string): string {
+  return `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
+}

@@ -1,6 +1,6 @@
 import { Chart } from "./chart";
 import { h, legendKey, piece } from "./dom";
-import { size } from "./format";
+import { counted, size } from "./format";
 import { type MapData, type Shape, type Strip, unpack } from "./wire";
 
 const HINT = "Click a segment to open it, or use the arrow keys.";
@@ -76,7 +76,10 @@ export class MapView {
     const title = h(
       "strong",
       { class: "gm-title" },
-      `${sum((s) => s.segments).toLocaleString("en")} segments`,
+      counted(
+        sum((s) => s.segments),
+        "segment",
+      ),
     );
     this.legend.replaceChildren(title, ...keys, this.note);
     this.surface.hidden = this.caption.hidden = !this.strips.length;
@@ -131,12 +134,14 @@ export class MapView {
     const holders = strip.holders
       .slice(0, 4)
       .flatMap(([name, bytes]) => [h("code", {}, name), ` ${size(bytes)} `]);
-    const held = holders.length ? [strip.stranded > strip.size / 20 ? "Pinned by " : "Held by ", ...holders] : [];
+    const held = holders.length
+      ? [strip.stranded > strip.size / 20 ? "Pinned by " : "Held by ", ...holders]
+      : [];
     this.opened.replaceChildren(
       h(
         "div",
         { class: "gm-text" },
-        `${describe(strip)}, in ${strip.blockCount.toLocaleString("en")} blocks.`,
+        `${describe(strip)}, in ${counted(strip.blockCount, "block")}.`,
       ),
       h("div", { class: "gm-bar" }, ...bins),
       h("div", { class: "gm-text" }, ...held),

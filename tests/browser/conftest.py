@@ -91,6 +91,7 @@ class Notebook:
         route = f"lab/workspaces/{self.name[:-6]}/tree" if app == "lab" else "notebooks"
         self.page.goto(f"{server.url}/{route}/{self.name}?token={server.token}")
         self.ready()
+        self.errors.clear()  # Notebook 7 logs some of its own as it starts
 
     def ready(self):
         self.page.wait_for_function(
@@ -98,6 +99,13 @@ class Notebook:
             timeout=90_000,
         )
         self.page.evaluate("jupyterapp.shell.collapseLeft?.()")
+
+    def reload(self):
+        self.page.evaluate("jupyterapp.shell.currentWidget.context.save()")
+        before = len(self.errors)
+        self.page.reload()
+        self.ready()
+        self.errors[before:] = [e for e in self.errors[before:] if "/static/notebook/" not in e]
 
     def command(self, name, **arguments):
         self.page.evaluate(

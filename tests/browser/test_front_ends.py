@@ -36,13 +36,13 @@ def test_charts_move_during_a_busy_cell_and_a_reloaded_page_recovers(notebook, s
     expect(board.locator(".gm-ledger")).to_contain_text("CUDA context 55.9 GiB")
     assert board.locator(".scatterlayer").first.inner_html() != drawn
     expect(opened.cell(2).locator(".jp-InputPrompt")).to_have_text("[*]:")
+    expect(board.get_by_text("1 segment", exact=True)).to_be_visible()
     board.locator(".gm-map").click(position={"x": 20, "y": 8})
     expect(board.locator(".gm-opened")).to_contain_text("Segment at 0x")
     (server.folder / f"{app}-2").touch()
     expect(board.locator(".gm-blocks table")).to_contain_text("allocated")
     expect(opened.cell(2).locator(".jp-InputPrompt")).to_have_text("[3]:")
-    opened.page.evaluate("jupyterapp.shell.currentWidget.context.save()")
-    opened.page.reload()
+    opened.reload()
     expect(board.locator(".gm-ledger")).to_contain_text("CUDA context 55.9 GiB")
 
 
@@ -137,7 +137,7 @@ def test_the_shared_page_works_offline_and_shows_hostile_text_as_text(browser, t
     )
     page.goto((tmp_path / "page.html").as_uri())
     page.get_by_text("Holders and segments").click()
-    expect(page.locator(".treemaplayer")).to_contain_text(HOSTILE[:20])
+    expect(page.locator(".treemaplayer").first).to_contain_text(HOSTILE[:20])
     page.locator(".gm-map").click(position={"x": 20, "y": 8})
     expect(page.locator(".gm-opened")).to_contain_text(HOSTILE[:20])
     assert (events, page.locator("img").count()) == ([], 0)

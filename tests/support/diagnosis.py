@@ -4,9 +4,9 @@ from dataclasses import replace
 
 from gpumem_widget.analysis.report import build_report
 from gpumem_widget.api.monitor import current
-from gpumem_widget.model.activity import Machine, ThreadState
+from gpumem_widget.model.activity import Machine
 from gpumem_widget.model.holders import Kind
-from gpumem_widget.model.ledger import HostMemory, Ledger
+from gpumem_widget.model.ledger import HostMemory, Ledger, ThreadState
 from gpumem_widget.model.report import PYTORCH, Failure, Message, Moment
 from gpumem_widget.model.units import GiB
 from gpumem_widget.probe.activity import read_activity

@@ -7,8 +7,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from gpumem_widget.api import monitor as monitors
-from gpumem_widget.model.activity import ThreadState
-from gpumem_widget.model.ledger import Counters
+from gpumem_widget.model.ledger import Counters, ThreadState
 from gpumem_widget.model.timeline import DeviceInfo
 from gpumem_widget.probe.allocator import TorchAllocator, read_counters
 from gpumem_widget.probe.devices import Devices

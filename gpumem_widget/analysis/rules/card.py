@@ -11,18 +11,29 @@ from gpumem_widget.model.report import PYTORCH, Cause, Moment, Remedy
 from gpumem_widget.model.units import size
 
 _LIBRARY_ADVICE = {
-    "CuPy": "Delete the CuPy arrays that you no longer need, then call "
-    "`cupy.get_default_memory_pool().free_all_blocks()`; or work on smaller pieces.",
-    "JAX": "JAX takes 75% of the card when it starts, and never gives it back. Set "
-    "`XLA_PYTHON_CLIENT_PREALLOCATE=false`, or another share in `XLA_PYTHON_CLIENT_MEM_FRACTION`, "
-    "before importing it in a new process. If JAX itself ran out, use a smaller batch.",
-    "TensorFlow": "TensorFlow takes nearly the whole card when it starts. Set "
-    "`TF_FORCE_GPU_ALLOW_GROWTH=true` before importing it in a new process. If TensorFlow itself "
-    "ran out, use a smaller batch, and check that no other process has the card.",
-    "RMM": "Set RMM's `initial_pool_size` and `maximum_pool_size` to what the card has free, or "
-    "work on smaller partitions.",
+    "CuPy": (
+        "Delete the CuPy arrays that you no longer need, then call "
+        "`cupy.get_default_memory_pool().free_all_blocks()`; or work on smaller pieces."
+    ),
+    "JAX": (
+        "JAX takes 75% of the card when it starts, and never gives it back. Set"
+        " `XLA_PYTHON_CLIENT_PREALLOCATE=false`, or another share in"
+        " `XLA_PYTHON_CLIENT_MEM_FRACTION`, before importing it in a new process. If JAX itself ran"
+        " out, use a smaller batch."
+    ),
+    "TensorFlow": (
+        "TensorFlow takes nearly the whole card when it starts. Set"
+        " `TF_FORCE_GPU_ALLOW_GROWTH=true` before importing it in a new process. If TensorFlow"
+        " itself ran out, use a smaller batch, and check that no other process has the card."
+    ),
+    "RMM": (
+        "Set RMM's `initial_pool_size` and `maximum_pool_size` to what the card has free, or "
+        "work on smaller partitions."
+    ),
     "Numba": "Delete the device arrays that you no longer need, or work on smaller pieces.",
-    "Julia": "Drop references to arrays that you no longer need, then run `GC.gc(); CUDA.reclaim()`.",
+    "Julia": (
+        "Drop references to arrays that you no longer need, then run `GC.gc(); CUDA.reclaim()`."
+    ),
 }
 
 
@@ -44,8 +55,9 @@ def split_request(case: Case) -> Iterator[Remedy]:
     )
     each = failure.requested * rows // operand.shape[0]
     yield case.remedy(
-        f"Split the operation: {rows:,} rows of `{operand.name}` at a time need {size(each)} in "
-        f"place of {size(failure.requested)}. This holds where each row's result depends on that row alone.",
+        f"Split the operation: {rows:,} rows of `{operand.name}` at a time need {size(each)} in"
+        f" place of {size(failure.requested)}. This holds where each row's result depends on that"
+        " row alone.",
         then=case.cell.in_parts(operand.name, rows),
         returns=failure.requested - each,
     )
@@ -151,7 +163,8 @@ def find_out(case: Case) -> Iterator[Remedy]:
         )
     elif should_have_fitted(failure) and failure.message.origin == PYTORCH:
         yield case.remedy(
-            "Look for a cap: `torch.cuda.set_per_process_memory_fraction`, in your code or a library's."
+            "Look for a cap: `torch.cuda.set_per_process_memory_fraction`, in your code or a"
+            " library's."
         )
     else:
         yield case.remedy(
@@ -173,8 +186,8 @@ def other_card(case: Case) -> Iterator[Remedy]:
     failure = case.failure
     if failure.machine.late_visible_devices is not None:
         yield case.remedy(
-            f"`CUDA_VISIBLE_DEVICES` is now {failure.machine.late_visible_devices!r}, but CUDA read "
-            "it earlier, so the change did nothing. Restart, and set it before importing torch."
+            f"`CUDA_VISIBLE_DEVICES` is now {failure.machine.late_visible_devices!r}, but CUDA read"
+            " it earlier, so the change did nothing. Restart, and set it before importing torch."
         )
     needed = (failure.ledger.allocated or 0) + (failure.requested or 0)
     best = max(failure.machine.other_cards, key=lambda card: card.free or 0, default=None)
@@ -182,20 +195,25 @@ def other_card(case: Case) -> Iterator[Remedy]:
         return
     if case.facts.on("model.data_parallel") and best.free > (failure.ledger.free or 0):
         yield case.remedy(
-            f"`DataParallel` keeps the optimizer and gathers every output on {failure.ledger.label}, "
-            f"while {best.label} has {size(best.free)} free. Return only the loss from `forward`, "
-            "or use `DistributedDataParallel`."
+            "`DataParallel` keeps the optimizer and gathers every output on"
+            f" {failure.ledger.label}, while {best.label} has {size(best.free)} free. Return only"
+            " the loss from `forward`, or use `DistributedDataParallel`."
         )
     elif best.free > needed:
-        text = f'Move the work to {best.label}, which has {size(best.free)} free: `.to("{best.label}")`.'
+        text = (
+            f"Move the work to {best.label}, which has {size(best.free)} free:"
+            f' `.to("{best.label}")`.'
+        )
         yield case.remedy(text, covers=True)
     elif case.facts.text("transformers.class") and not case.facts.on("transformers.device_map"):
         spare = sum(card.free or 0 for card in failure.machine.other_cards)
         loading = case.activity.phase is Phase.LOADING
         yield case.remedy(
-            f'Spread the model over the cards: load it with `device_map="auto"`, and leave out '
+            'Spread the model over the cards: load it with `device_map="auto"`, and leave out '
             f'`.to("cuda")`. The other cards have {size(spare)} free.',
-            then=case.cell.with_keywords(["from_pretrained"], device_map='"auto"')
-            if loading and not case.cell.calls("to", "cuda")
-            else None,
+            then=(
+                case.cell.with_keywords(["from_pretrained"], device_map='"auto"')
+                if loading and not case.cell.calls("to", "cuda")
+                else None
+            ),
         )

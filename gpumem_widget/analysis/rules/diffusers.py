@@ -26,7 +26,10 @@ def vae_decoding(case: Case) -> Iterator[Remedy]:
     images, side, tile = (facts.number(f"vae.{key}") for key in ("images", "side", "tile"))
     slicing = tiling = None
     if images > 1 and facts.off("vae.slicing"):
-        text = f"Turn on VAE slicing with `enable_slicing()`: it decodes 1 image at a time in place of {images}."
+        text = (
+            "Turn on VAE slicing with `enable_slicing()`: it decodes 1 image at a time in place of"
+            f" {images}."
+        )
         slicing = _call(case, text, "vae.name", "enable_slicing", batch_returns(case, images, 1))
     if side > tile and facts.off("vae.tiling"):
         tiles = (
@@ -49,7 +52,8 @@ def defeated_offload(case: Case) -> Iterator[Remedy]:
     if facts.text("pipeline.offload") == "model" and (moving or resident):
         yield case.remedy(
             'Leave out `.to("cuda")`: it puts the whole pipeline on the card, which defeats '
-            f"`enable_model_cpu_offload()`. With offloading alone, {size(spare)} waits in host RAM.",
+            f"`enable_model_cpu_offload()`. With offloading alone, {size(spare)} waits in host"
+            " RAM.",
             *([f"{name}.enable_model_cpu_offload()"] if name else []),
             then=(case.cell.resumed(skip=moving) or "pass") if name else None,
             returns=spare,
@@ -77,7 +81,8 @@ def cpu_offload(case: Case) -> Iterator[Remedy]:
         else "one layer at a time, which is slow"
     )
     yield case.remedy(
-        f'Call `{method}()` in place of `.to("cuda")`. Of the pipeline\'s {size(whole)}, the card then holds {kept}.',
+        f'Call `{method}()` in place of `.to("cuda")`. Of the pipeline\'s {size(whole)}, the card'
+        f" then holds {kept}.",
         *([f"{name}.{method}()"] if name else []),
         then=(case.cell.resumed(skip=facts.on("pipeline.moving")) or "pass") if name else None,
         returns=whole - largest if by_model else on_card,

@@ -61,8 +61,9 @@ def change_setting(case: Case) -> Iterator[Remedy]:
         )
     elif failure.machine.windows and current.max_split is None:
         yield case.remedy(
-            "Windows has no expandable segments. Try `PYTORCH_CUDA_ALLOC_CONF=max_split_size_mb:128`, "
-            "which keeps small tensors out of large segments; `%gpumem whatif` can test it."
+            "Windows has no expandable segments. Try"
+            " `PYTORCH_CUDA_ALLOC_CONF=max_split_size_mb:128`, which keeps small tensors out of"
+            " large segments; `%gpumem whatif` can test it."
         )
     small = [
         (h, n) for h, n in pinning_holders(failure) if h.kind is Kind.VARIABLE and 4 * h.bytes < n

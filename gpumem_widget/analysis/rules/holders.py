@@ -21,7 +21,9 @@ def each_tensor(holder: Holder, template: str) -> list[str]:
     by_form = {
         Form.TENSOR: f"{name} = {template.format(name)}",
         Form.TENSOR_LIST: f"{name}[:] = [{template.format('t')} for t in {name}]",
-        Form.TENSOR_DICT: f"{name}.update({{k: {template.format('t')} for k, t in {name}.items()}})",
+        Form.TENSOR_DICT: (
+            f"{name}.update({{k: {template.format('t')} for k, t in {name}.items()}})"
+        ),
         Form.MODULE: template.format(name) + ";",
     }
     return [by_form[holder.form]] if holder.form in by_form else []
@@ -169,7 +171,8 @@ def drop_variable(case: Case) -> Iterator[Remedy]:
     warning = _LOSES_WEIGHTS if any(Role.WEIGHTS in h.roles for h in going) else ""
     listed = ", ".join(f"`{name}`" for name in [*sorted(kept), *delete][:6])
     yield case.remedy(
-        f"{'Empty' if not delete else 'Delete'} {listed} if you no longer need it.{warning}{advice}",
+        f"{'Empty' if not delete else 'Delete'} {listed} if you no longer need"
+        f" it.{warning}{advice}",
         *(f"{h.name}.clear()" for h in emptied),
         *(f"{h.name}.cache_clear()" for h in cached),
         delete=delete,

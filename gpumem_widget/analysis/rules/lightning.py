@@ -28,7 +28,8 @@ def kept_outputs(case: Case) -> Iterator[Remedy]:
     )
     if stage == "predict" and facts.on("lightning.returns_predictions") and by_trainer:
         yield case.remedy(
-            "Pass `return_predictions=False` to `predict`, and write each batch with a `BasePredictionWriter`.",
+            "Pass `return_predictions=False` to `predict`, and write each batch with a"
+            " `BasePredictionWriter`.",
             then=case.cell.with_keywords(["predict"], return_predictions="False"),
             returns=holder.bytes,
         )
@@ -61,6 +62,6 @@ def accumulate(case: Case) -> Iterator[Remedy]:
     steps = case.facts.number("lightning.accumulation")
     if case.facts.text("lightning.stage") == "train" and steps:
         yield case.remedy(
-            f"When you lower the DataLoader's `batch_size`, raise `accumulate_grad_batches` (now {steps}) "
-            "by the same factor."
+            "When you lower the DataLoader's `batch_size`, raise `accumulate_grad_batches` (now"
+            f" {steps}) by the same factor."
         )

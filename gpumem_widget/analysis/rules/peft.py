@@ -16,9 +16,15 @@ def kbit_upcast(case: Case) -> Iterator[Remedy]:
     half = facts.number("model.half_bytes")
     # The card is full, so the small ones make room for the large.
     steps = (
-        f"for p in sorted({name}.parameters(), key=torch.numel):\n    p.requires_grad_(False)\n    if p.dtype == torch.float32:\n"
-        f"        p.data = p.data.to(torch.{facts.text('model.half_dtype') or case.half})",
-        f'{name}.gradient_checkpointing_enable(gradient_checkpointing_kwargs={{"use_reentrant": False}})',
+        (
+            f"for p in sorted({name}.parameters(), key=torch.numel):\n    p.requires_grad_(False)\n"
+            "    if p.dtype == torch.float32:\n        p.data ="
+            f" p.data.to(torch.{facts.text('model.half_dtype') or case.half})"
+        ),
+        (
+            f'{name}.gradient_checkpointing_enable(gradient_checkpointing_kwargs={{"use_reentrant":'
+            " False})"
+        ),
     )
     yield case.remedy(
         "Leave out `prepare_model_for_kbit_training`: it converts every 16-bit weight to float32, "
@@ -39,8 +45,9 @@ def merge_in_place(case: Case) -> Iterator[Remedy]:
         return
     if not facts.on("peft.quantized"):
         yield case.remedy(
-            f"To merge the adapter, there is no need to load the base model again: `{name}` has it "
-            f"({size(case.finding.bytes)}). `merge_and_unload()` changes it in place, so save the adapter first.",
+            f"To merge the adapter, there is no need to load the base model again: `{name}` has it"
+            f" ({size(case.finding.bytes)}). `merge_and_unload()` changes it in place, so save the"
+            " adapter first.",
             then=f"merged = {name}.merge_and_unload()",
             returns=case.finding.bytes,
         )

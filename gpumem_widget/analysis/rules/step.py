@@ -141,8 +141,8 @@ def lighter_optimizer(case: Case) -> Iterator[Remedy]:
         f'torch.optim.{lighter}([p for g in {name}.param_groups for p in g["params"]], lr=1e-3)'
     )
     yield case.remedy(
-        f"Use a lighter optimizer. {kind} keeps {copies} × {size(trained)} = {size(state)} of state, "
-        f"and {lighter} almost none. Its learning rate needs tuning afresh.",
+        f"Use a lighter optimizer. {kind} keeps {copies} × {size(trained)} = {size(state)} of"
+        f" state, and {lighter} almost none. Its learning rate needs tuning afresh.",
         *([f"{name}.state.clear()", f"{name} = {replacement}"] if name else []),
         then=case.cell.resumed() if name and case.cell.binds(name) else None,
         returns=case.finding.bytes,
@@ -193,8 +193,8 @@ def train_less(case: Case) -> Iterator[Remedy]:
     trained = case.facts.number("model.trainable_bytes")
     if is_training(case) and trained and not case.facts.on("peft.active"):
         yield case.remedy(
-            f"Train fewer parameters, with LoRA or by freezing layers: gradients take {size(trained)}, "
-            f"and Adam's state {size(2 * trained)} more.",
+            "Train fewer parameters, with LoRA or by freezing layers: gradients take"
+            f" {size(trained)}, and Adam's state {size(2 * trained)} more.",
             returns=case.verdict.bytes_of(Cause.GRADIENTS, Cause.OPTIMIZER_STATE),
         )
 
@@ -211,6 +211,7 @@ def quantise_or_shard(case: Case) -> Iterator[Remedy]:
     cards = 1 + len(case.failure.machine.other_cards)
     if is_training(case) and cards > 1:
         yield case.remedy(
-            f"Shard the state with FSDP: {size(held)} over {cards} cards is {size(held // cards)} each.",
+            f"Shard the state with FSDP: {size(held)} over {cards} cards is {size(held // cards)}"
+            " each.",
             returns=held - held // cards,
         )

@@ -16,7 +16,7 @@ _ARGMAX = "lambda logits, labels: (logits[0] if isinstance(logits, tuple) else l
 
 
 def _set_arguments(case: Case, text: str, returns: int | None, **values: object) -> Remedy:
-    """Return a remedy that changes TrainingArguments where the cell makes them, or else in place."""
+    """Return a remedy that changes TrainingArguments in the cell, or else in place."""
     spelled = {key: repr(value) for key, value in values.items()}
     edited = case.cell.with_keywords([case.facts.text("trainer.arguments_class")], **spelled)
     trainer = case.name("trainer.name")
@@ -70,7 +70,10 @@ def evaluation_batch(case: Case) -> Iterator[Remedy]:
     old = case.facts.number("trainer.per_device_eval_batch_size")
     if case.facts.on("trainer.evaluating") and old > 1:
         new = smaller(old, batch_ratio(case))
-        text = f"It was evaluation that failed. Lower `per_device_eval_batch_size` from {old:,} to {new:,}."
+        text = (
+            f"It was evaluation that failed. Lower `per_device_eval_batch_size` from {old:,} to"
+            f" {new:,}."
+        )
         yield _set_arguments(
             case, text, batch_returns(case, old, new), per_device_eval_batch_size=new
         )
@@ -125,7 +128,8 @@ def _attention(case: Case, figure: str) -> Iterator[Remedy]:
     if facts.text("transformers.attention") == "eager" and facts.on("transformers.has_sdpa"):
         in_place = name and facts.on("transformers.can_set_attention")
         yield case.remedy(
-            f'Change `attn_implementation` from "eager" to "sdpa", which never stores the attention scores{figure}.',
+            'Change `attn_implementation` from "eager" to "sdpa", which never stores the attention'
+            f" scores{figure}.",
             *([f'{name}.set_attn_implementation("sdpa")'] if in_place else []),
             then=case.cell.resumed() if in_place else None,
             returns=case.failure.requested if figure else None,
@@ -166,8 +170,8 @@ def kv_cache(case: Case) -> Iterator[Remedy]:
     )
     arithmetic = (
         f"The KV cache is 2 × {layers} layers × {kv_heads} heads × {width} × {item} B × {rows:,} "
-        f"sequences × {length:,} tokens = {size(whole)}. "
-    ) * bool(whole)
+        f"sequences × {length:,} tokens = {size(whole)}. " * bool(whole)
+    )
     cached = sum(share.holder.role_bytes(Role.KV_CACHE) for share in case.finding.shares)
     working = case.verdict.bytes_of(Cause.ACTIVATIONS) - cached + 3 * (case.failure.requested or 0)
     if prompts > 1:
@@ -180,7 +184,8 @@ def kv_cache(case: Case) -> Iterator[Remedy]:
         )
     if beams > 1:
         yield case.remedy(
-            f"{arithmetic * (prompts == 1)}Lower `num_beams` from {beams} to 1: each beam has its own cache.",
+            f"{arithmetic * (prompts == 1)}Lower `num_beams` from {beams} to 1: each beam has its"
+            " own cache.",
             then=case.cell.with_keywords(["generate"], num_beams="1"),
             returns=batch_returns(case, beams, 1),
         )
@@ -192,7 +197,8 @@ def kv_cache(case: Case) -> Iterator[Remedy]:
         )
         if not facts.text("generate.cache") and case.host_has_room(whole):
             yield case.remedy(
-                'Keep the KV cache in host RAM with `cache_implementation="offloaded"`, which is slower.',
+                'Keep the KV cache in host RAM with `cache_implementation="offloaded"`, which is'
+                " slower.",
                 then=case.cell.with_keywords(["generate"], cache_implementation='"offloaded"'),
                 returns=cached,
             )
@@ -228,8 +234,9 @@ def float32_weights(case: Case) -> Iterator[Remedy]:
     argument, name = facts.text("transformers.dtype_argument") or "dtype", case.name("model.name")
     edited = case.cell.with_keywords(["from_pretrained"], **{argument: f"torch.{case.half}"})
     yield case.remedy(
-        f"Load with `{argument}=torch.{case.half}`. The weights are float32 now: "
-        f"{facts.number('model.parameters'):,} parameters × 4 B = {size(weights)}, against {size(weights // 2)}.",
+        f"Load with `{argument}=torch.{case.half}`. The weights are float32 now:"
+        f" {facts.number('model.parameters'):,} parameters × 4 B = {size(weights)}, against"
+        f" {size(weights // 2)}.",
         delete=[name] if edited and name and case.cell.binds(name) else (),
         then=edited,
         returns=weights // 2,
@@ -262,7 +269,7 @@ def refused_dispatch(case: Case) -> Iterator[Remedy]:
         text = "Use a smaller model, or `load_in_4bit=True` if this is an 8-bit load."
         if case.host_has_room(case.facts.number("model.parameters") * 4):
             text += (
-                " Or set `llm_int8_enable_fp32_cpu_offload=True` with a `device_map` that puts some "
-                "modules on the CPU, where they stay in float32 and run slowly."
+                " Or set `llm_int8_enable_fp32_cpu_offload=True` with a `device_map` that puts some"
+                " modules on the CPU, where they stay in float32 and run slowly."
             )
         yield case.remedy(text)

@@ -14,7 +14,8 @@ def earlier_engine(case: Case) -> Iterator[Remedy]:
     name = case.name("vllm.earlier_engine")
     if name and case.facts.on("vllm.starting"):
         yield case.remedy(
-            f"Release the earlier engine, `{name}`: it keeps its share of the card while anything refers to it.",
+            f"Release the earlier engine, `{name}`: it keeps its share of the card while anything"
+            " refers to it.",
             "import gc; gc.collect()",
             delete=[name],
         )
@@ -36,7 +37,10 @@ def utilization(case: Case) -> Iterator[Remedy]:
         new = floor(free / total * 100 - 1) / 100
         arithmetic = f"only {size(free)} of {size(total)} is free"
         if new >= 0.1:
-            text = f"Lower `gpu_memory_utilization`{now} to {new}: it is a share of the whole card, and {arithmetic}."
+            text = (
+                f"Lower `gpu_memory_utilization`{now} to {new}: it is a share of the whole card,"
+                f" and {arithmetic}."
+            )
             yield change(text, gpu_memory_utilization=str(new))
     elif message.origin == "vLLM":
         if length := int(details.get("max_model_len", 0)):
@@ -45,9 +49,15 @@ def utilization(case: Case) -> Iterator[Remedy]:
                 max_model_len=str(length),
             )
         if not isinstance(stated, float) or stated < _HIGHEST:
-            text = f"Raise `gpu_memory_utilization`{now} to {_HIGHEST}: the weights leave too little of that share for the KV cache."
+            text = (
+                f"Raise `gpu_memory_utilization`{now} to {_HIGHEST}: the weights leave too little"
+                " of that share for the KV cache."
+            )
             yield change(text, gpu_memory_utilization=str(_HIGHEST))
     elif isinstance(stated, float) and stated > 0.2:
         new = round(stated - 0.1, 2)
-        text = f"Lower `gpu_memory_utilization`{now} to {new}, or `max_num_seqs`: the KV cache left too little for the rest."
+        text = (
+            f"Lower `gpu_memory_utilization`{now} to {new}, or `max_num_seqs`: the KV cache left"
+            " too little for the rest."
+        )
         yield change(text, gpu_memory_utilization=str(new))
