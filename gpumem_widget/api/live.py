@@ -79,7 +79,8 @@ class LiveFeed:
         """Send everything now, from the calling thread."""
         monitor = self._monitor
         with self._lock, self.widget.hold_sync():
-            if not self.chosen:
+            # Follow the work to another card, but only off one that has never been used.
+            if not self.chosen and not monitor.allocator.counters(self.device).peak_allocated:
                 self.device = monitor.devices.pick()
             now = monitor.now()
             monitor.read(self.device)
