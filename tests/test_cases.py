@@ -73,3 +73,11 @@ def test_does_not_advise_clearing_workspaces_that_may_be_in_use():
         replace(failure, machine=replace(failure.machine, workspaces_in_use="a graph exists"))
     )
     assert [remedy.code for remedy in report.remedies] == [None]
+
+
+@pytest.mark.parametrize(("start", "deleted"), [("[]", True), ("summaries[:4]", False)])
+def test_deletes_a_pin_only_if_the_cell_makes_it_afresh(start, deleted):
+    failure = evidence("pinned_segments")
+    activity = replace(failure.activity, cell_source=f"summaries = {start}\nrun(summaries)\n")
+    remedy = build_report(replace(failure, activity=activity)).remedies[0]
+    assert ("del summaries" in remedy.code, "deletes `summaries`" in remedy.text) == (deleted,) * 2

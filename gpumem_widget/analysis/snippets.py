@@ -89,6 +89,12 @@ class CellCode:
         """Whether the cell assigns the name before the failing statement."""
         return self._start([name]) < self._failed
 
+    def makes_afresh(self, name: str) -> bool:
+        """Whether running the cell again would assign the name without first reading it."""
+        nodes = (node for s in self._body[: self._start([name]) + 1] for node in ast.walk(s))
+        loads = (n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Load))
+        return self.binds(name) and name not in loads
+
     def calls(self, *names: str) -> bool:
         """Whether the cell, anywhere, calls something of one of these names."""
         nodes = (node for statement in self._body for node in ast.walk(statement))

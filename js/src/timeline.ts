@@ -54,7 +54,7 @@ export class Timeline {
       }
     }
     if (cursor !== undefined) {
-      const line = { color: getComputedStyle(this.element).color, width: 1.5 };
+      const line = { color: "#8c929c", width: 1.5 };
       shapes.push({ type: "line", yref: "paper", x0: cursor, x1: cursor, y0: 0, y1: 1, line });
     }
     const xaxis = { ...template.layout.xaxis, range: [from, to] };

@@ -97,10 +97,12 @@ def _apply(
         for h, stranded in pinning_holders(case.failure)[:3]
         if stranded > case.finding.bytes // 10
     ]
-    rebuilt = [h for h in pins if case.cell.binds(h.root) and deletable(h)]
+    rebuilt = [h for h in pins if deletable(h) == [h.root] and case.cell.makes_afresh(h.root)]
     moved = [h for h in pins if h not in rebuilt and case.host_has_room(h.bytes)]
+    dropped = ", ".join(map(named, rebuilt))
+    also = f", and deletes {dropped}, which the cell makes afresh" if rebuilt else ""
     return case.remedy(
-        f"{text.strip()} The code does it without a restart.",
+        f"{text.strip()} The code does it without a restart{also}.",
         *_move(moved, "{}.cpu()"),
         "torch.cuda.empty_cache()",
         f"{call}({settings.text!r})",

@@ -1,4 +1,5 @@
 # validation_step keeps a slice of every batch of logits.
+# see: https://github.com/Lightning-AI/pytorch-lightning/issues/8453
 # cause: variable
 # names: outputs
 # remedy: detach().cpu()

@@ -1,4 +1,5 @@
 # A language model is built in float32, and would fit in 16 bits.
+# see: https://github.com/huggingface/transformers/issues/26283
 # cause: weights
 # names: -
 # remedy: bfloat16

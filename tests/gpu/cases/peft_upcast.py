@@ -1,4 +1,5 @@
 # prepare_model_for_kbit_training converts the 16-bit weights to float32.
+# see: https://github.com/huggingface/peft/issues/1149
 # cause: weights
 # names: model
 # remedy: prepare_model_for_kbit_training

@@ -1,4 +1,5 @@
 # The VAE decodes one very large image.
+# see: https://github.com/huggingface/diffusers/pull/1441
 # cause: activations
 # names: -
 # remedy: enable_tiling

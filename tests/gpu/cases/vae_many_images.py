@@ -1,4 +1,5 @@
 # The VAE decodes a whole batch of images at once.
+# see: https://github.com/huggingface/diffusers/pull/1150
 # cause: activations
 # names: -
 # remedy: enable_slicing
