@@ -83,7 +83,7 @@ class Notebook:
         nbformat.write(book, self.path)
         self.page = browser.new_page(viewport={"width": size[0], "height": size[1]}, **context)
         self.errors = []
-        self.page.on("pageerror", lambda error: self.errors.append(str(error)))
+        self.page.on("pageerror", lambda error: self.errors.append(error.stack or str(error)))
         self.page.on(
             "console",
             lambda m: m.type == "error" and self.errors.append(f"{m.text} {m.location.get('url')}"),
