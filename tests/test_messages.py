@@ -1,5 +1,6 @@
 """Messages, as people really paste them."""
 
+import gzip
 import io
 import json
 import textwrap
@@ -189,6 +190,12 @@ def test_an_exception_is_explained_and_a_str_that_names_a_file_is_refused():
 def test_unrelated_text_is_not_a_failure(text):
     with pytest.raises(gpumem.GpumemError, match="No out-of-memory message"):
         gpumem.explain(text)
+
+
+@pytest.mark.parametrize("length", [2, 12, -4])
+def test_a_cut_off_compressed_log_is_refused(length):
+    with pytest.raises(gpumem.GpumemError, match="Cannot unpack"):
+        open_stream(io.BytesIO(gzip.compress(OLDEST.encode())[:length]))
 
 
 FRAGMENTS = [

@@ -94,7 +94,8 @@ def open_stream(file: BinaryIO, length: int | None = None, *, unpacked: bool = F
         if length is None:
             file = io.BytesIO(_whole(chunks, LARGEST_NOTEBOOK, "compressed input"))
         file.seek(0)
-        return open_stream(cast(BinaryIO, gzip.GzipFile(fileobj=file)), unpacked=True)
+        with file_errors("unpack", "the compressed input"):
+            return open_stream(cast(BinaryIO, gzip.GzipFile(fileobj=file)), unpacked=True)
     if length is not None and length > LARGEST_LOG:
         raise GpumemError(
             f"This file is {size(length)}, and the limit is {size(LARGEST_LOG)}. Give its end."

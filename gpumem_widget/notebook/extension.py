@@ -74,7 +74,7 @@ class Extension:
         while not devices.nvml.started and time.monotonic() < deadline:
             time.sleep(0.002)
         if not devices.nvml.started:
-            return "gpumem is watching. %gpumem shows the dashboard."
+            return "gpumem is loaded. %gpumem shows the dashboard."
         visible = devices.visible()
         if not visible:
             return f"gpumem is loaded. {devices.why_none()}"
