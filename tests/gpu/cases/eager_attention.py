@@ -1,4 +1,5 @@
 # Eager attention on a long prompt.
+# see: https://github.com/vllm-project/speculators/pull/881
 # cause: activations
 # names: -
 # remedy: attn_implementation

@@ -1,4 +1,5 @@
 # The base model is loaded again to merge an adapter.
+# see: https://github.com/huggingface/transformers/issues/26203
 # cause: duplicate_model
 # names: model
 # remedy: merge_and_unload

@@ -1,4 +1,5 @@
 # The training batch is 1; it is evaluation's that fails.
+# see: https://github.com/unslothai/unsloth/pull/5168
 # cause: activations
 # names: -
 # remedy: per_device_eval_batch_size

@@ -1,4 +1,5 @@
 # One long sequence is too much without checkpointing.
+# see: https://github.com/gke-labs/open-rl/pull/99
 # cause: activations
 # names: -
 # remedy: gradient_checkpointing
