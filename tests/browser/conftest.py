@@ -83,7 +83,7 @@ class Notebook:
         nbformat.write(book, self.path)
         self.page = browser.new_page(viewport={"width": size[0], "height": size[1]}, **context)
         self.errors = []
-        self.page.on("pageerror", lambda error: self.errors.append(error.stack or str(error)))
+        self.page.on("pageerror", self._thrown)
         self.page.on(
             "console",
             lambda m: m.type == "error" and self.errors.append(f"{m.text} {m.location.get('url')}"),
@@ -92,6 +92,12 @@ class Notebook:
         self.page.goto(f"{server.url}/{route}/{self.name}?token={server.token}")
         self.ready()
         self.errors.clear()  # Notebook 7 logs some of its own as it starts
+
+    def _thrown(self, error):
+        # Notebook 7 throws this as its settings load, also on a page with no gpumem in it.
+        stack = error.stack or str(error)
+        if not ("reading 'schema'" in stack and "/static/notebook/notebook_core" in stack):
+            self.errors.append(stack)
 
     def ready(self):
         self.page.wait_for_function(
