@@ -1,7 +1,7 @@
 """Each finding in words."""
 
 from gpumem_widget.analysis.causes import Finding, Verdict, empty_card, should_have_fitted
-from gpumem_widget.analysis.pins import pinning_holders
+from gpumem_widget.analysis.pins import main_pins
 from gpumem_widget.model.holders import NAMELESS_KINDS, Form, Holder, Kind, Role
 from gpumem_widget.model.ledger import Process
 from gpumem_widget.model.report import PYTORCH, Cause, Failure, Moment
@@ -51,9 +51,7 @@ def describe(finding: Finding, failure: Failure, verdict: Verdict) -> str:
                 " using."
             )
         case Cause.FRAGMENTATION:
-            pins = ", ".join(
-                named(h) for h, n in pinning_holders(failure)[:3] if n > finding.bytes // 10
-            )
+            pins = ", ".join(map(named, main_pins(failure, finding.bytes)))
             pinned = f"pinned by {pins}" if pins else "that also have blocks in use"
             return (
                 f"{amount} of cached free memory is stranded in segments {pinned}. "

@@ -27,6 +27,11 @@ def pinning_holders(failure: Failure) -> list[tuple[Holder, int]]:
     return [(holders[index], stranded) for index, stranded in pinned.most_common()]
 
 
+def main_pins(failure: Failure, stranded: int) -> list[Holder]:
+    """Return up to three holders that each pin more than a tenth of the stranded bytes."""
+    return [holder for holder, pinned in pinning_holders(failure)[:3] if pinned > stranded // 10]
+
+
 def expandable_returns(snapshot: Snapshot) -> int:
     """Return the stranded bytes that expandable segments could have unmapped, as whole pages."""
     return sum(

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 
 from gpumem_widget.analysis.history import merge
 from gpumem_widget.api.monitor import Monitor
+from gpumem_widget.formats import RECORDING_SUFFIX
 from gpumem_widget.model.errors import GpumemError
 from gpumem_widget.model.timeline import COLUMN, Cell
 from gpumem_widget.model.units import size
@@ -22,7 +23,6 @@ if TYPE_CHECKING:
     from gpumem_widget.model.recording import Recording
     from gpumem_widget.model.report import Report
 
-_SUFFIX = ".gpumem"
 _MINUTE = 60.0
 _EVERY = 1.9
 _KEPT_SECONDS = 14 * 86400
@@ -43,7 +43,7 @@ class LastMinute:
 
     def __init__(self, monitor: Monitor, notebook: str) -> None:
         self._monitor = monitor
-        self._path = cache_folder() / f"{_prefix(notebook)}-{os.getpid()}{_SUFFIX}"
+        self._path = cache_folder() / f"{_prefix(notebook)}-{os.getpid()}{RECORDING_SUFFIX}"
         self._writer: RecordingWriter | None = None
         self._lock = threading.Lock()
         self._opened, self._flushed = 0.0, monitor.now()
@@ -116,7 +116,9 @@ def last_kernel(notebook: str) -> str | None:
     """Say how full things were when this notebook's last kernel ended, if it left a record."""
     newest = None
     with suppress(OSError):
-        for path in sorted(cache_folder().glob(f"*{_SUFFIX}"), key=lambda p: p.stat().st_mtime):
+        for path in sorted(
+            cache_folder().glob(f"*{RECORDING_SUFFIX}"), key=lambda p: p.stat().st_mtime
+        ):
             with suppress(OSError, GpumemError):
                 if time.time() - path.stat().st_mtime > _KEPT_SECONDS:
                     path.unlink()
@@ -125,7 +127,8 @@ def last_kernel(notebook: str) -> str | None:
 
                     reader = RecordingReader()
                     reader.feed(path.read_bytes())
-                    origin = reader.recording().origin
+                    recording = reader.recording()
+                    origin = recording.origin
                     # On a shared home folder, another machine's kernel may still be running.
                     elsewhere = (
                         origin.host != machine_name()
@@ -134,8 +137,8 @@ def last_kernel(notebook: str) -> str | None:
                     if not elsewhere and (
                         origin.pid == os.getpid() or not is_alive(origin.pid or 0)
                     ):
-                        newest = reader.recording()
-                        path.replace(path.with_name(f"ended-{_prefix(notebook)}{_SUFFIX}"))
+                        newest = recording
+                        path.replace(path.with_name(f"ended-{_prefix(notebook)}{RECORDING_SUFFIX}"))
     return _sentence(newest) if newest else None
 
 

@@ -15,7 +15,7 @@ from pathlib import Path
 from gpumem_widget.api import failures
 from gpumem_widget.api.monitor import Monitor, current
 from gpumem_widget.api.recorder import Recorder
-from gpumem_widget.formats.recordings import SUFFIX
+from gpumem_widget.formats import RECORDING_SUFFIX
 from gpumem_widget.formats.sources import file_errors
 from gpumem_widget.model.units import one_line
 from gpumem_widget.views.report_page import report_page
@@ -47,10 +47,8 @@ def _recording_path(record: Path, rank: int | None) -> Path:
     if record.suffix and not record.is_dir():
         return record if rank is None else record.with_stem(f"{record.stem}-rank{rank}")
     who = "run" if rank is None else f"rank{rank}"
-    return (
-        record
-        / f"{who}-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}-{time.time_ns() % 1000:03}{SUFFIX}"
-    )
+    stamp = f"{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}-{time.time_ns() % 1000:03}"
+    return record / f"{who}-{stamp}{RECORDING_SUFFIX}"
 
 
 def _begin(monitor: Monitor, record: Path | None) -> Recorder | None:

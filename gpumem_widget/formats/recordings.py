@@ -21,7 +21,6 @@ from gpumem_widget.model.units import GiB, MiB, one_line, size
 
 FORMAT = "gpumem-recording"
 VERSION = 1
-SUFFIX = ".gpumem"
 LARGEST_RECORDING = 2 * GiB
 _GZIP = 31
 _KINDS: dict[str, type] = {

@@ -11,7 +11,7 @@ from itertools import chain
 from pathlib import Path
 from typing import BinaryIO, cast
 
-from gpumem_widget.formats import logs, pasted, pickles, recordings, snapshots
+from gpumem_widget.formats import RECORDING_SUFFIX, logs, pasted, pickles, recordings, snapshots
 from gpumem_widget.model.errors import GpumemError
 from gpumem_widget.model.recording import Recording
 from gpumem_widget.model.report import Message
@@ -50,10 +50,10 @@ def recording_paths(path: Path) -> list[Path]:
     """Return the file itself, or the recordings in a folder."""
     if not path.is_dir():
         return [path]
-    found = sorted(path.glob(f"*{recordings.SUFFIX}"))
+    found = sorted(path.glob(f"*{RECORDING_SUFFIX}"))
     if not found:
         raise GpumemError(
-            f"The folder {one_line(str(path))} has no {recordings.SUFFIX} recordings in it."
+            f"The folder {one_line(str(path))} has no {RECORDING_SUFFIX} recordings in it."
         )
     return found
 

@@ -3,6 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from statistics import median_low
 from types import FrameType, FunctionType, MethodType
 
 from gpumem_widget.model.holders import Form, Holder, Holdings, Kind, Role, Use
@@ -247,7 +248,7 @@ class Attribution:
             for child in self.graph[key]:
                 if child in sinks:
                     counts[self.claims.paths[key]][child] += 1
-        return {path: sorted(uses.values())[(len(uses) - 1) // 2] for path, uses in counts.items()}
+        return {path: median_low(uses.values()) for path, uses in counts.items()}
 
     def _role(self, path: Path, address: int, by_name: Role | None) -> Role:
         role = self.roles.get(address) or by_name

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from gpumem_widget.analysis import replay
 from gpumem_widget.analysis.evidence import named
-from gpumem_widget.analysis.pins import expandable_returns, pinning_holders
+from gpumem_widget.analysis.pins import expandable_returns, main_pins, pinning_holders
 from gpumem_widget.analysis.rules.case import Case, applies_to, deletable
 from gpumem_widget.analysis.rules.holders import each_tensor
 from gpumem_widget.analysis.settings import with_setting
@@ -92,11 +92,7 @@ def _apply(
     if call is None or not case.failure.machine.notebook:
         return case.remedy(text.strip(), returns=returns, covers=covers)
     # The setting reaches only new segments, so what pins the old ones has to leave them.
-    pins = [
-        h
-        for h, stranded in pinning_holders(case.failure)[:3]
-        if stranded > case.finding.bytes // 10
-    ]
+    pins = main_pins(case.failure, case.finding.bytes)
     rebuilt = [h for h in pins if deletable(h) == [h.root] and case.cell.makes_afresh(h.root)]
     moved = [h for h in pins if h not in rebuilt and case.host_has_room(h.bytes)]
     dropped = ", ".join(map(named, rebuilt))
