@@ -2,17 +2,13 @@
 
 import contextlib
 import io
-import math
 import random
-import statistics
 import time
-from types import SimpleNamespace
 
 import torch
 
-import gpumem
+from gpumem_widget.api.live import LiveFeed
 from gpumem_widget.api.monitor import current
-from gpumem_widget.probe import devices
 from tests.gpu import workloads
 
 
@@ -36,16 +32,27 @@ def nothing(step):
     yield step
 
 
-def _watch(watched):
-    monitor = current()
-    for listener in monitor.listeners:
-        if hasattr(listener, "widget"):
-            listener.watched, listener.heard = watched, monitor.now()
+@contextlib.contextmanager
+def known_delay(step):
+    """A control: 2.5 ms of Python before each step, which the method must find in full."""
+
+    def delayed():
+        until = time.perf_counter() + 0.0025
+        while time.perf_counter() < until:
+            pass
+        step()
+
+    yield delayed
+
+
+def _feed():
+    return next(each for each in current().listeners if isinstance(each, LiveFeed))
 
 
 @contextlib.contextmanager
 def _gpumem(step, *, watched):
-    _watch(watched)
+    # As if a browser kept answering.
+    _feed().watched, _feed().heard = watched, float("inf")
     current().poller.start()
     yield step
     current().poller.stop()
@@ -115,103 +122,16 @@ def mem_tracker(step):
             handle.remove()
 
 
-def _block(tool, step, count):
-    with tool(step) as run:
-        torch.cuda.synchronize()
-        began = time.perf_counter()
-        for _ in range(count):
-            run()
-        torch.cuda.synchronize()
-        return (time.perf_counter() - began) / count
-
-
-def _print(logs, plain, count):
-    from scipy.stats import t
-
-    print(
-        f"  {len(plain)} rounds of {count} steps, {statistics.median(plain) * 1000:.1f} ms a step"
-    )
-    for name, values in logs.items():
-        mean = statistics.mean(values)
-        margin = t.ppf(0.975, len(values) - 1) * statistics.stdev(values) / math.sqrt(len(values))
-        print(
-            f"  {name:<16} x{math.exp(mean):.4f}  ({math.exp(mean - margin):.4f} to"
-            f" {math.exp(mean + margin):.4f})"
-        )
-
-
-def _rounds(step, tools, seconds, count):
-    logs, plain = {tool.__name__: [] for tool in tools}, []
-    deadline = time.monotonic() + seconds
-    while time.monotonic() < deadline or len(plain) < 3:
-        order = random.sample([None, *tools], len(tools) + 1)
-        times = {tool: _block(tool or nothing, step, count) for tool in order}
-        plain.append(times[None])
-        for tool in tools:
-            logs[tool.__name__].append(math.log(times[tool] / times[None]))
-    _print(logs, plain, count)
-
-
-def compare(step, tools, seconds, block=0.2):
-    """Time each tool against nothing, in rounds of short blocks in random order."""
-    current().poller.stop()
-    _rounds(
-        step, tools, seconds, max(1, round(block / min(_block(nothing, step, 2) for _ in range(2))))
-    )
-
-
-def compare_finely(step, modes, seconds):
-    """Alternate single steps, which cancels far more drift than blocks do.
-
-    Starting a thread for each step would overcount, so the poller keeps running and is gated.
-    Its clock runs only while it is on, which keeps every periodic job at its real rate.
-    """
-    monitor, clock = current(), SimpleNamespace(at=0.0, since=None)
-    base, real_tick = monitor.now(), monitor.poller._tick
-    origin = time.monotonic() - base
-    monitor.now = lambda: (
-        base + clock.at + (time.perf_counter() - clock.since if clock.since else 0)
-    )
-    devices.time = SimpleNamespace(monotonic=lambda: origin + monitor.now())
-    monitor.poller._tick = lambda: real_tick() if clock.since else monitor.settings.interval
-
-    def gate(mode):
-        @contextlib.contextmanager
-        def gated(step):
-            _watch(mode == "dashboard")
-            clock.since = time.perf_counter()
-            yield step
-            clock.at, clock.since = clock.at + time.perf_counter() - clock.since, None
-
-        gated.__name__ = mode
-        return gated
-
-    for mode in modes:
-        monitor.poller.start()
-        _rounds(step, [nothing, gate(mode)] if mode == "loaded" else [gate(mode)], seconds, 1)
-        monitor.poller.stop()
-    del monitor.now
-    devices.time, monitor.poller._tick = time, real_tick
-
-
-def thread_share(step, tool, seconds):
-    """Print the poller's CPU time over wall time, which is the most that it can hold the GIL."""
-    poller = current().poller
-    with tool(step):
-        time.sleep(0.3)
-        began, used = time.perf_counter(), poller.cpu_seconds
-        while time.perf_counter() - began < seconds:
-            step()
-        share = (poller.cpu_seconds - used) / (time.perf_counter() - began)
-    print(f"  {tool.__name__:<16} thread {share:.2%} of wall time")
-
-
 def many_blocks():
     blocks = [torch.empty(random.randint(1, 20_000), device="cuda") for _ in range(100_000)]
-    began = time.perf_counter()
-    current().read_map(0)
-    print(
-        f"  one read of the map takes {time.perf_counter() - began:.2f} s;"
-        f" {gpumem.ledger().allocated >> 20} MiB"
-    )
+    release()
+    cost, wait = _feed()._map.cost, _feed()._map.next - current().now()
+    print(f"One read of the map takes {cost:.2f} s, and the next is due in {wait:.0f} s")
     return blocks
+
+
+def release():
+    """Empty the cache, and let the dashboard learn what its map now costs."""
+    torch.cuda.empty_cache()
+    _feed()._map.next = 0
+    _feed().refresh()

@@ -1,0 +1,105 @@
+"""Timing a step with and without a tool, in interleaved pairs. This runs inside the kernel."""
+
+import contextlib
+import random
+import time
+from types import SimpleNamespace
+
+import torch
+
+from benchmarks import tools
+from gpumem_widget.api.monitor import current
+from gpumem_widget.probe import devices
+
+_SETTLE = 0.001
+
+
+def _block(tool, step, count):
+    with tool(step) as run:
+        torch.cuda.synchronize()
+        began = time.perf_counter()
+        for _ in range(count):
+            run()
+        torch.cuda.synchronize()
+        return (time.perf_counter() - began) / count
+
+
+def _rounds(step, arms, seconds, count):
+    """Return each arm's seconds a step in every round. Each round has an order of its own."""
+    times = {name: [] for name in arms}
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline or len(times["plain"]) < 3:
+        for name in random.sample(list(arms), len(arms)):
+            times[name].append(_block(arms[name], step, count))
+    return times
+
+
+def in_blocks(step, names, seconds, block=0.25):
+    """Time blocks of steps, starting and stopping the tool around each."""
+    current().poller.stop()
+    count = max(1, round(block / min(_block(tools.nothing, step, 2) for _ in range(2))))
+    arms = {"plain": tools.nothing} | {name: getattr(tools, name) for name in names}
+    return _rounds(step, arms, seconds, count)
+
+
+class _Gate:
+    """Lets the poller live only during chosen steps, as if they followed each other.
+
+    Its clock stands still in between, which keeps every periodic job at its real rate, and its
+    thread sleeps, so that the other steps pay nothing for it.
+    """
+
+    def __init__(self, monitor):
+        self._poller, self._tick = monitor.poller, monitor.poller._tick
+        self._at = self._due = monitor.now()
+        self._since = None
+
+    def now(self):
+        since = self._since
+        return self._at + (time.perf_counter() - since if since else 0)
+
+    def tick(self):
+        if self._since and self.now() >= self._due:
+            self._due = self._tick() + self.now()
+        return max(0, self._due - self.now()) if self._since else 3600
+
+    def arm(self, on):
+        @contextlib.contextmanager
+        def gated(step):
+            # Both arms wake the thread and let it settle, outside the time that is taken.
+            self._since = time.perf_counter() + _SETTLE if on else None
+            self._poller.wake()
+            time.sleep(_SETTLE)
+            yield step
+            self._at, self._since = self.now(), None
+
+        return gated
+
+
+def step_by_step(step, name, seconds):
+    """Alternate single steps, which cancels far more drift than blocks do."""
+    monitor = current()
+    if name not in ("loaded", "dashboard"):
+        monitor.poller.stop()
+        return _rounds(step, {"plain": tools.nothing, name: getattr(tools, name)}, seconds, 1)
+    gate, real_tick = _Gate(monitor), monitor.poller._tick
+    origin = time.monotonic() - gate.now()
+    monitor.now, monitor.poller._tick = gate.now, gate.tick
+    devices.time = SimpleNamespace(monotonic=lambda: origin + gate.now())
+    try:
+        with getattr(tools, name)(step):
+            return _rounds(step, {"plain": gate.arm(False), name: gate.arm(True)}, seconds, 1)
+    finally:
+        del monitor.now
+        monitor.poller._tick, devices.time = real_tick, time
+
+
+def thread_share(step, name, seconds):
+    """Return the poller's CPU time over wall time, which is the most that it can hold the GIL."""
+    poller = current().poller
+    with getattr(tools, name)(step):
+        time.sleep(0.3)
+        began, used = time.perf_counter(), poller.cpu_seconds
+        while time.perf_counter() - began < seconds:
+            step()
+        return (poller.cpu_seconds - used) / (time.perf_counter() - began)
