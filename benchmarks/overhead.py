@@ -87,7 +87,8 @@ def main(seconds):
         assert harness.with_kernel(measure, first, seconds, *shared, seconds=limit)
 
     pids = [harness.fork(run, number == 0) for number in range(KERNELS)]
-    return all([harness.wait(pid, limit + 10) for pid in pids])
+    results = [harness.wait(pid, limit + 10) for pid in pids]
+    return all(results)
 
 
 if __name__ == "__main__":

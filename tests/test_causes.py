@@ -2,6 +2,8 @@
 
 import pytest
 
+from gpumem_widget.model.ledger import HostMemory
+from gpumem_widget.model.units import GiB, MiB
 from tests.support.diagnosis import carry_out, diagnose
 
 MODEL = """
@@ -98,6 +100,15 @@ def test_deleting_a_model_takes_every_name_and_warns(shell, run):
     remedy = diagnose(shell, "model = Net(256, 1)._apply(lambda t: run_out() or t)").remedies[0]
     assert remedy.code == "del model, optimizer\n%gpumem free"
     assert "save them first" in remedy.text
+
+
+@pytest.mark.parametrize("cell", ["model(data[:64])", "for _ in [1]: kept.append(run_out())"])
+def test_never_advises_host_ram_that_is_not_there(shell, run, cell):
+    run(MODEL + "data = batch(65536); kept = [data]; fail_at(model);")
+    run("del kept" if "data" in cell else "del data")
+    report = diagnose(shell, cell, host=HostMemory(GiB - MiB, GiB))
+    assert "on disk" in report.remedies[0].text
+    assert not any("CPU" in r.text or ".cpu()" in (r.code or "") for r in report.remedies)
 
 
 def test_clones_small_views(shell, run):

@@ -223,3 +223,9 @@ def test_any_input_gets_an_answer_or_a_clear_error(data):
         assert "\n" not in str(error)
     else:
         assert not source.messages or explain_messages(source.messages).headline
+
+
+def test_a_cut_off_compressed_file_is_named(tmp_path):
+    (tmp_path / "train.log.gz").write_bytes(gzip.compress(OLDEST.encode())[:30])
+    with pytest.raises(gpumem.GpumemError, match=r"Cannot unpack \S+train\.log\.gz"):
+        gpumem.explain(tmp_path / "train.log.gz")

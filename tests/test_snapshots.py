@@ -1,8 +1,10 @@
 import contextlib
+import functools
 import io
 import os
 import pickle
 import re
+import sys
 
 import pytest
 from hypothesis import given
@@ -11,11 +13,16 @@ from torch.cuda import _memory_viz
 
 import gpumem
 from gpumem_widget.api.explaining import explain_source
+from gpumem_widget.formats import pickles
 from gpumem_widget.formats.snapshots import read_device, to_torch
 from gpumem_widget.formats.sources import open_stream
 from gpumem_widget.model.units import MiB
 from tests.conftest import shared
 from tests.support import replay
+
+PADDED = pickle.dumps("x" * 3 * MiB, 3)[:-1]
+DOUBLED = functools.reduce(lambda half, _: (half, half), range(50), ())
+"""A few hundred bytes as a pickle, and years of work to hash or print."""
 
 
 def explain(data):
@@ -97,6 +104,9 @@ def test_a_pickle_that_names_any_class_is_refused_and_runs_nothing(tmp_path, pad
         (b"\x80\x04" + b"]" * 9999 + b"a" * 9998 + b".", "nests"),
         (b"\x80\x04})" + b"\x85" * 300_000 + b"Ns.", "key"),
         (b"\x80\x04})" + b"\x85" * 3_000_000 + b"Ns.", "nests"),
+        (b"\x80\x04})" + b"\x85q\x00" * 1_000_000 + b"Ns.", "nests"),
+        (PADDED + b"Nr\xff\xff\xff\x7f.", "too much memory"),
+        (pickle.dumps({"segments": [{"device": DOUBLED}]}), "damaged"),
         (b"\x80\x04Nr\xff\xff\xff\x7f.", "not a PyTorch"),
         (b'{"cells": [{"cell_type": "code", "outp', "cut off"),
     ],
@@ -105,6 +115,27 @@ def test_a_pickle_that_names_any_class_is_refused_and_runs_nothing(tmp_path, pad
 def test_bad_input_is_refused_with_its_cause(data, cause):
     with pytest.raises(gpumem.GpumemError, match=cause):
         explain(data)
+
+
+def test_a_large_pickle_that_would_stall_is_given_up(monkeypatch):
+    monkeypatch.setattr(pickles, "_TRIAL_SECONDS", -2)
+    with pytest.raises(gpumem.GpumemError, match="does not end"):
+        explain(PADDED + b"})" + b"2\x86" * 60 + b"Ns.")
+
+
+@pytest.mark.parametrize("python", [sys.executable, "", "/nowhere"], ids=["found", "none", "gone"])
+def test_a_large_snapshot_opens_with_or_without_a_trial(monkeypatch, python):
+    monkeypatch.setattr(sys, "executable", python)
+    snapshot = replay.load("pinned_segments")["snapshot"] | {"padding": "x" * 3 * MiB}
+    assert explain(pickle.dumps(snapshot)).cause == "fragmentation"
+
+
+def test_a_frame_that_is_not_text_is_never_printed():
+    segment = replay.load("pinned_segments")["snapshot"]["segments"][0]
+    frames = [{"filename": "a.py", "line": 1, "name": DOUBLED}]
+    blocks = [block | {"frames": frames} for block in segment["blocks"]]
+    with pytest.raises(gpumem.GpumemError, match="damaged"):
+        explain(pickle.dumps([segment | {"blocks": blocks}]))
 
 
 @given(st.lists(st.tuples(st.integers(2, 10**6), st.integers(0, 255)), min_size=1, max_size=3))

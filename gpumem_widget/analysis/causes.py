@@ -8,7 +8,7 @@ from gpumem_widget.analysis.shares import Share, sort_holders
 from gpumem_widget.model.activity import Phase
 from gpumem_widget.model.holders import Holder
 from gpumem_widget.model.ledger import Ledger
-from gpumem_widget.model.report import PYTORCH, Cause, Failure
+from gpumem_widget.model.report import PLANNERS, PYTORCH, Cause, Failure
 from gpumem_widget.model.segments import Settings
 from gpumem_widget.model.units import GiB, MiB
 
@@ -69,11 +69,7 @@ def shortfall(failure: Failure) -> int:
 def should_have_fitted(failure: Failure) -> bool:
     """Whether the card had clearly more free than was asked for."""
     ledger = failure.ledger
-    if (
-        ledger.free is None
-        or not ledger.total
-        or failure.message.origin in ("vLLM", "transformers")
-    ):
+    if ledger.free is None or not ledger.total or failure.message.origin in PLANNERS:
         return False
     margin = max(128 * MiB, ledger.total // 100) if failure.requested else 2 * GiB
     return ledger.free > (failure.requested or 0) + margin
@@ -160,7 +156,7 @@ def _need(failure: Failure, findings: dict[Cause, Finding]) -> Finding:
         return findings.get(cause, Finding(cause))
 
     ledger, activity = failure.ledger, failure.activity
-    if failure.message.origin in ("vLLM", "transformers"):
+    if failure.message.origin in PLANNERS:
         return finding(Cause.WEIGHTS)
     if failure.holdings is None or 2 * finding(Cause.CARD_FULL).bytes > (ledger.allocated or 0):
         return finding(Cause.CARD_FULL if ledger.allocated is not None else Cause.UNKNOWN)

@@ -4,7 +4,7 @@ from gpumem_widget.analysis.causes import Finding, Verdict, empty_card, should_h
 from gpumem_widget.analysis.pins import main_pins
 from gpumem_widget.model.holders import NAMELESS_KINDS, Form, Holder, Kind, Role
 from gpumem_widget.model.ledger import Process
-from gpumem_widget.model.report import PYTORCH, Cause, Failure, Moment
+from gpumem_widget.model.report import NATIVE_LIBRARY, PYTORCH, Cause, Failure, Moment
 from gpumem_widget.model.units import count, one_line, size
 
 
@@ -171,7 +171,7 @@ def _unknown(finding: Finding, failure: Failure) -> str:
             "process that has let go since."
         )
     text = "The source does not say what held the memory."
-    if failure.requested and origin == "A native library":
+    if failure.requested and origin == NATIVE_LIBRARY:
         text += (
             " If that size should have fitted, look for a cap on the process, or for a library "
             "that prints elements in place of bytes."

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from gpumem_widget.model.activity import Phase
 from gpumem_widget.model.holders import Holder, Holdings, Kind, Role
-from gpumem_widget.model.segments import Block, Line, Segment, line_of
+from gpumem_widget.model.segments import Block, Line, Segment, in_use, line_of
 
 _PLAUSIBLE_WORKSPACES = 3
 """One for the main thread, one for autograd's, and one for cuBLASLt."""
@@ -32,7 +32,7 @@ def settle(
     `allocated` is the figure at the failure, and `survivors` the addresses still in use after
     the failed call had unwound. Whatever went with the call was the call's own.
     """
-    blocks = {b.address: b for s in segments or () for b in s.blocks if b.in_use}
+    blocks = {b.address: b for b in in_use(segments or ())}
     named = {address for holder in holdings.holders for address in holder.addresses}
     loose = [block for address, block in blocks.items() if address not in named]
     gone = [b for b in loose if survivors is not None and b.address not in survivors]

@@ -11,7 +11,7 @@ from gpumem_widget.analysis.segment_map import build_map
 from gpumem_widget.model.activity import Activity, Machine
 from gpumem_widget.model.ledger import Ledger, ThreadState
 from gpumem_widget.model.report import PYTORCH, Cause, Failure, Message, Moment, Report
-from gpumem_widget.model.segments import Snapshot, line_of
+from gpumem_widget.model.segments import Snapshot, in_use, line_of
 from gpumem_widget.model.units import count, size
 
 
@@ -46,7 +46,7 @@ def _explain_message(message: Message) -> Report:
 
 def _ledger(snapshot: Snapshot, free: int | None, stream: int = 0) -> Ledger:
     reserved = sum(segment.size for segment in snapshot.segments)
-    allocated = sum(b.size for s in snapshot.segments for b in s.blocks if b.in_use)
+    allocated = sum(b.size for b in in_use(snapshot.segments))
     ledger = Ledger(
         snapshot.device, allocated=allocated, cached_free=reserved - allocated, free=free
     )

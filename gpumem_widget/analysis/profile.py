@@ -12,7 +12,7 @@ from gpumem_widget.analysis.rewind import (
     initial_segments,
 )
 from gpumem_widget.model.report import LineShare, Profile
-from gpumem_widget.model.segments import Block, Line, Snapshot, Stack, line_of
+from gpumem_widget.model.segments import Block, Line, Snapshot, Stack, in_use, line_of
 
 _POINTS = 600
 _LINES = 40
@@ -22,7 +22,7 @@ _LONGEST_EXACT = 300_000
 def profile(snapshot: Snapshot) -> Profile:
     """Profile the trace. Without one, the snapshot's own moment is the peak."""
     trace, freed = snapshot.trace, free_action(snapshot.trace)
-    blocks = [b for s in snapshot.segments for b in s.blocks if b.in_use]
+    blocks = in_use(snapshot.segments)
     exact = len(trace) <= _LONGEST_EXACT
     rounded = block_sizes(snapshot) if exact else [(n + 511) & -512 for n in trace.sizes]
 
@@ -84,7 +84,7 @@ def block_sizes(snapshot: Snapshot) -> list[int]:
     """
     trace, settings, freed = snapshot.trace, snapshot.settings, free_action(snapshot.trace)
     start = initial_segments(snapshot)
-    live = {b.address: b.size for s in start for b in s.blocks if b.in_use}
+    live = {b.address: b.size for b in in_use(start)}
     edges = sorted([*live, *(s.address + s.size for s in start)])
     sizes = []
     for action, address, size in zip(trace.actions, trace.addresses, trace.sizes):

@@ -10,7 +10,7 @@ from gpumem_widget.analysis.rewind import free_action, initial_segments
 from gpumem_widget.analysis.settings import with_setting
 from gpumem_widget.model.errors import GpumemError
 from gpumem_widget.model.plans import Outcome, WhatIf
-from gpumem_widget.model.segments import Segment, Settings, Snapshot, Stack, Trace, line_of
+from gpumem_widget.model.segments import Segment, Settings, Snapshot, Stack, Trace, in_use, line_of
 from gpumem_widget.model.units import size
 
 ALTERNATIVES = (
@@ -190,7 +190,7 @@ def _caveats(work: Workload, snapshot: Snapshot, settings: Settings) -> list[str
             "The trace ends in a failure, so this covers only the work up to and including that "
             "request. What came next is unknown."
         )
-    if any(block.in_use for segment in work.start for block in segment.blocks):
+    if in_use(work.start):
         notes.append(
             "The trace starts with memory in use. Under another setting, or in too little memory "
             "for their segments, those blocks are taken as tightly packed."

@@ -4,7 +4,7 @@ from bisect import bisect_left
 from dataclasses import replace
 
 from gpumem_widget.analysis import sizing
-from gpumem_widget.model.segments import Block, Segment, Settings, Snapshot, Trace
+from gpumem_widget.model.segments import Block, Segment, Settings, Snapshot, Trace, in_use
 
 SEGMENT_GAINED = ("segment_alloc", "segment_map")
 SEGMENT_LOST = ("segment_free", "segment_unmap")
@@ -35,7 +35,7 @@ def initial_segments(snapshot: Snapshot) -> tuple[Segment, ...]:
             regions[address] = Segment(
                 address, size, (), trace.streams[index], small, action in _PAGED
             )
-    live = [b for s in snapshot.segments for b in s.blocks if b.in_use and b.address not in first]
+    live = [b for b in in_use(snapshot.segments) if b.address not in first]
     for address, index in first.items():
         if trace.actions[index] != "alloc":
             request = trace.sizes[index]

@@ -121,15 +121,6 @@ class CellCode:
             return self._write(body, index)
         return None
 
-    def with_callee(self, old: str, new: str) -> str | None:
-        """Call `new` where the cell calls `old`, with only its first argument."""
-        body = self._copy()
-        for index, call in self._calls(body, [old]):
-            if call.args:
-                call.func, call.args, call.keywords = _expression(new), call.args[:1], []
-                return self._write(body, index)
-        return None
-
     def under(self, context: str, names: Collection[str] = ()) -> str | None:
         """Run the failing statement in a context, starting again where `names` are first set."""
         body = self._copy()

@@ -32,21 +32,19 @@ def doctor_page(monitor: Monitor) -> Page:
     )
 
 
+def _either(topic: str, seen: bool, yes: str, no: str) -> Check:
+    return topic, seen, yes if seen else no
+
+
 def _driver(monitor: Monitor) -> Iterator[Check]:
     devices = monitor.devices
     visible, nvml = devices.visible(), devices.nvml
-    working = bool(nvml.cards()) and not nvml.hung
-    yield (
+    problem = nvml.problem or "NVML does not answer"
+    yield _either(
         "driver",
-        working,
-        (
-            f"NVIDIA {nvml.driver}"
-            if working
-            else (
-                f"{nvml.problem or 'NVML does not answer'}, so free, context and other processes"
-                " are unknown"
-            )
-        ),
+        bool(nvml.cards()) and not nvml.hung,
+        f"NVIDIA {nvml.driver}",
+        f"{problem}, so free, context and other processes are unknown",
     )
     if not visible:
         yield "GPU", False, devices.why_none()
@@ -55,44 +53,27 @@ def _driver(monitor: Monitor) -> Iterator[Check]:
         yield "GPU", ledger.free is not None, card_label(ledger)
         yield from _ownership(ledger)
     if (late := devices.late_visible_devices()) is not None:
-        yield (
-            "CUDA_VISIBLE_DEVICES",
-            False,
-            f"it is now {late!r}, but CUDA had read it already. Restart to apply it.",
-        )
+        advice = f"it is now {late!r}, but CUDA had read it already. Restart to apply it."
+        yield "CUDA_VISIBLE_DEVICES", False, advice
 
 
 def _ownership(ledger: Ledger) -> Iterator[Check]:
-    if ledger.context is None:
-        yield (
-            "  context",
-            False,
-            (
-                "the driver does not tell this process's use (a container, MIG or Windows), so it"
-                " is unattributed"
-            ),
-        )
-    else:
-        yield (
-            "  context",
-            True,
-            size(ledger.context)
-            + ", inferred, since the driver hides this process's id" * ledger.context_inferred,
-        )
-    if ledger.other_processes is None:
-        yield (
-            "  other processes",
-            False,
-            "the driver does not list their use, so it is unattributed",
-        )
-    else:
-        nameless = any(process.user is None for process in ledger.processes)
-        yield (
-            "  other processes",
-            True,
-            size(ledger.other_processes)
-            + ", some outside this container and so unnamed" * nameless,
-        )
+    inferred = ", inferred, since the driver hides this process's id"
+    yield _either(
+        "  context",
+        ledger.context is not None,
+        size(ledger.context) + (inferred if ledger.context_inferred else ""),
+        "the driver does not tell this process's use (a container, MIG or Windows), so it is"
+        " unattributed",
+    )
+    nameless = any(process.user is None for process in ledger.processes)
+    yield _either(
+        "  other processes",
+        ledger.other_processes is not None,
+        size(ledger.other_processes)
+        + (", some outside this container and so unnamed" if nameless else ""),
+        "the driver does not list their use, so it is unattributed",
+    )
 
 
 def _torch(monitor: Monitor) -> Iterator[Check]:
@@ -100,58 +81,38 @@ def _torch(monitor: Monitor) -> Iterator[Check]:
     if version is None:
         yield "PyTorch", False, "it is not installed, so the ledger comes from the driver alone"
     elif allocator.built_for_gpu() is False or "+cpu" in version:
-        yield (
-            "PyTorch",
-            False,
-            f"{version} is built without CUDA. Install a CUDA build to use a GPU.",
-        )
+        advice = "is built without CUDA. Install a CUDA build to use a GPU."
+        yield "PyTorch", False, f"{version} {advice}"
     elif not allocator.ready():
-        yield (
-            "PyTorch",
-            True,
-            f"{version}. Its allocator is read once your code starts CUDA; gpumem never does.",
-        )
+        waiting = "Its allocator is read once your code starts CUDA; gpumem never does."
+        yield "PyTorch", True, f"{version}. {waiting}"
     else:
-        native = allocator.backend() in (None, "native")
         yield "PyTorch", True, str(version)
-        yield (
+        yield _either(
             "  segments and failures",
-            native,
-            (
-                "the native allocator"
-                if native
-                else "cudaMallocAsync has only counters, read after a failure"
-            ),
+            allocator.backend() in (None, "native"),
+            "the native allocator",
+            "cudaMallocAsync has only counters, read after a failure",
         )
-        known = allocator.fraction(0) is not None
-        yield (
-            "  memory cap",
-            known,
-            "read from torch" if known else "this torch tells it only at a failure",
+        known, tracing = allocator.fraction(0) is not None, allocator.history_on()
+        yield _either(
+            "  memory cap", known, "read from torch", "this torch tells it only at a failure"
         )
-        tracing = allocator.history_on()
-        yield (
-            "  allocation stacks",
-            tracing,
-            "being recorded" if tracing else "off until `%gpumem trace on`",
+        yield _either(
+            "  allocation stacks", tracing, "being recorded", "off until `%gpumem trace on`"
         )
 
 
 def _surroundings(monitor: Monitor) -> Iterator[Check]:
-    host = monitor.ram.read()
-    yield (
-        "host RAM",
-        host is not None,
-        f"{size(host.used)} of {size(host.limit)}" if host else "this system does not tell it",
-    )
+    if (host := monitor.ram.read()) is None:
+        yield "host RAM", False, "this system does not tell it"
+    else:
+        yield "host RAM", True, f"{size(host.used)} of {size(host.limit)}"
     widgets = {name: _version(name) for name in ("anywidget", "ipywidgets", "ipykernel", "ipython")}
-    yield (
-        "widgets",
-        all(widgets.values()),
-        ", ".join(f"{name} {found or 'missing'}" for name, found in widgets.items()),
-    )
+    versions = ", ".join(f"{name} {found or 'missing'}" for name, found in widgets.items())
+    yield "widgets", all(widgets.values()), versions
     if monitor.scope().notebook:
         kept = monitor.settings.last_minute
-        yield "last minute", kept, f"kept in {cache_folder()}" if kept else "switched off"
+        yield _either("last minute", kept, f"kept in {cache_folder()}", "switched off")
     if monitor.poller.running:
         yield "poller", monitor.poller.problem is None, monitor.poller.problem or "running"

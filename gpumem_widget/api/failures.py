@@ -16,18 +16,26 @@ from gpumem_widget.formats.logs import read_text
 from gpumem_widget.model.activity import Machine
 from gpumem_widget.model.holders import Kind
 from gpumem_widget.model.ledger import Ledger, ThreadState
-from gpumem_widget.model.report import PYTORCH, Failure, Message, Moment, Report
-from gpumem_widget.model.segments import Snapshot
+from gpumem_widget.model.report import (
+    NATIVE_LIBRARY,
+    PLANNERS,
+    PYTORCH,
+    Failure,
+    Message,
+    Moment,
+    Report,
+)
+from gpumem_widget.model.segments import Snapshot, in_use
 from gpumem_widget.model.units import GiB
 from gpumem_widget.probe import frames
 from gpumem_widget.probe.activity import read_activity
+from gpumem_widget.probe.exceptions import LONGEST_TEXT, error_text, group_members
 from gpumem_widget.probe.holders import find_holders
 from gpumem_widget.probe.objects import class_module, collector_paused
 from gpumem_widget.probe.observer import search_seconds
 from gpumem_widget.probe.pools import library_pools
 
 _NEARLY_FULL = GiB // 2
-_LONGEST_TEXT = 20_000
 _GPU_LIBRARIES = ("torch", "cupy", "jax", "tensorflow", "numba", "rmm", "triton", "vllm")
 _MAYBE = ("Engine core initialization failed", "Engine process failed to start")
 
@@ -43,7 +51,7 @@ class Recognised:
 
 def _wrapped(error: BaseException) -> BaseException | None:
     """Return the exception that this one passes on, and not one whose handler it broke."""
-    inner: BaseException | None = error.__cause__ or next(iter(frames.group_members(error)), None)
+    inner: BaseException | None = error.__cause__ or next(iter(group_members(error)), None)
     last = error.__traceback__
     if inner is not None or error.__context__ is None or last is None:
         return inner
@@ -59,14 +67,14 @@ def _message(monitor: Monitor, error: BaseException) -> Message | None:
     from_library = class_module(type(error)).startswith(_GPU_LIBRARIES)
     if not (own or from_library or isinstance(error, RuntimeError | MemoryError | ValueError)):
         return None
-    text = frames.error_text(error)
+    text = error_text(error)
     found = read_text(text)
     message = replace(found[0], text=text) if found else Message(PYTORCH, text) if own else None
     if message is None or message.look_alike or message.backend in ("MPS", "XPU"):
         return None
-    if isinstance(error, ValueError) and message.origin not in ("vLLM", "transformers", "JAX"):
+    if isinstance(error, ValueError) and message.origin not in (*PLANNERS, "JAX"):
         return None
-    return replace(message, certain=False) if message.origin == "A native library" else message
+    return replace(message, certain=False) if message.origin == NATIVE_LIBRARY else message
 
 
 def recognise(monitor: Monitor, error: BaseException) -> Recognised | None:
@@ -82,7 +90,7 @@ def recognise(monitor: Monitor, error: BaseException) -> Recognised | None:
         link = _wrapped(link)
     if found is None or found.message.certain:
         return found
-    if not monitor.devices.visible() or found.message.origin == "A native library":
+    if not monitor.devices.visible() or found.message.origin == NATIVE_LIBRARY:
         return None
     free = monitor.read(_fullest(monitor)).ledger.free
     # MIG and Jetson refuse the query that fails inside the allocator, so there free is unknown.
@@ -97,9 +105,9 @@ def suspect_ledger(monitor: Monitor, error: BaseException) -> Ledger | None:
     """Return the ledger to show below an error that only may be about GPU memory."""
     if not isinstance(error, RuntimeError | MemoryError) or not monitor.devices.visible():
         return None
-    text = frames.error_text(error)
+    text = error_text(error)
     messages = read_text(text)
-    native = any(message.origin == "A native library" for message in messages)
+    native = any(message.origin == NATIVE_LIBRARY for message in messages)
     on_host = any(message.look_alike and "bad_alloc" not in text for message in messages)
     from_library = isinstance(error, MemoryError) and bool(text) and not on_host
     if native or from_library or any(phrase in text for phrase in _MAYBE):
@@ -123,10 +131,8 @@ def _entries(chain: tuple[BaseException, ...]) -> list[frames.Entry]:
     return entries
 
 
-def _in_use(snapshot: Snapshot | None) -> set[int] | None:
-    return (
-        {b.address for s in snapshot.segments for b in s.blocks if b.in_use} if snapshot else None
-    )
+def _addresses(snapshot: Snapshot | None) -> set[int] | None:
+    return {block.address for block in in_use(snapshot.segments)} if snapshot else None
 
 
 def gather(monitor: Monitor, found: Recognised) -> Failure:
@@ -140,7 +146,7 @@ def gather(monitor: Monitor, found: Recognised) -> Failure:
     if capture is not None and observed:
         reading, snapshot, holdings = capture.reading, capture.snapshot, capture.holdings
         unchanged = snapshot is not None and allocator.counters(index) == reading.counters
-        survivors = _in_use(snapshot) if unchanged else devices.addresses_in_use(index)
+        survivors = _addresses(snapshot) if unchanged else devices.addresses_in_use(index)
     else:
         reading, snapshot = devices.inspect(index)
         reading = capture.reading if capture else reading
@@ -151,7 +157,7 @@ def gather(monitor: Monitor, found: Recognised) -> Failure:
             search_seconds(reading),
             failed=entries,
         )
-        survivors = _in_use(snapshot)
+        survivors = _addresses(snapshot)
     assert holdings is not None
     activity = read_activity(entries, scope, capture.state if capture else ThreadState())
     segments, ledger = snapshot.segments if snapshot else None, reading.ledger
@@ -170,7 +176,7 @@ def gather(monitor: Monitor, found: Recognised) -> Failure:
     still_held = None
     if segments is not None and survivors is not None and holdings.complete:
         kept = holdings.call_only & survivors
-        still_held = sum(b.size for s in segments for b in s.blocks if b.address in kept)
+        still_held = sum(b.size for b in in_use(segments) if b.address in kept)
     capability = allocator.capability(index)
     machine = Machine(
         other_cards=tuple(
@@ -212,8 +218,8 @@ def report_on(monitor: Monitor, found: Recognised) -> Report:
     shown = "".join(traceback.format_exception(type(error), error, _past_plumbing(error)))
     cut = (
         shown
-        if len(shown) <= 2 * _LONGEST_TEXT
-        else f"{shown[:_LONGEST_TEXT]}\n…\n{shown[-_LONGEST_TEXT:]}"
+        if len(shown) <= 2 * LONGEST_TEXT
+        else f"{shown[:LONGEST_TEXT]}\n…\n{shown[-LONGEST_TEXT:]}"
     )
     return replace(report, traceback=cut.rstrip(), time=report.time or monitor.now())
 

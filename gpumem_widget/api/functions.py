@@ -109,12 +109,6 @@ def trace() -> Iterator[results.Profile]:
         yield results.Profile(lambda: tracing.profile_of(monitor, traced), lambda: traced.snapshot)
 
 
-def _live_trace(monitor: "Monitor") -> Snapshot | None:
-    if monitor.allocator.history_on():
-        return monitor.devices.inspect(monitor.devices.pick(), traces=True)[1]
-    return monitor.traced
-
-
 def save(path: PathLike, *, overwrite: bool = False) -> Path:
     """Write a Recording, or for a name that ends in `.pickle` a snapshot for PyTorch's viewer."""
     monitor, target = _monitor(), Path(path)
@@ -122,7 +116,7 @@ def save(path: PathLike, *, overwrite: bool = False) -> Path:
     with sources.file_errors("write", target):
         if target.suffix not in (".pickle", ".pkl"):
             monitor.read_map(index)
-            recording = replace(monitor.recording(), snapshot=_live_trace(monitor))
+            recording = replace(monitor.recording(), snapshot=monitor.latest_trace())
             recordings.write_recording(target, recording, overwrite=overwrite)
             return target
         finished = None if monitor.allocator.history_on() else monitor.traced
@@ -149,7 +143,7 @@ def explain(source: object) -> results.Report:
     """Explain an exception, a message (`str`), or a log, snapshot or Recording (`Path`)."""
     if isinstance(source, BaseException):
         from gpumem_widget.api import failures
-        from gpumem_widget.probe.frames import error_text
+        from gpumem_widget.probe.exceptions import error_text
 
         monitor = _monitor()
         found = failures.recognise(monitor, source)
@@ -167,7 +161,7 @@ def whatif(
     settings = None if setting is None else parse_settings(setting)
     snapshot: Snapshot | None
     if source is None:
-        snapshot = _live_trace(_monitor())
+        snapshot = _monitor().latest_trace()
     elif isinstance(source, results.Profile):
         snapshot = source._snapshot()
     else:

@@ -15,16 +15,16 @@ from gpumem_widget.api.actions import answer_free
 from gpumem_widget.api.holding import holdings_now
 from gpumem_widget.api.leak_watch import LeakWatch
 from gpumem_widget.api.monitor import Monitor
-from gpumem_widget.model.ledger import Counters, Ledger, card_label
+from gpumem_widget.model.ledger import Counters
 from gpumem_widget.model.report import Report
 from gpumem_widget.model.timeline import Cell
 from gpumem_widget.model.units import printable, size
 from gpumem_widget.probe.objects import collector_paused
-from gpumem_widget.views import pages, time_pages, timeline
+from gpumem_widget.views import channels, pages, time_pages, timeline
 from gpumem_widget.views.html import to_html
 from gpumem_widget.views.report_page import report_page
 from gpumem_widget.views.text import to_text
-from gpumem_widget.views.widget import DashboardWidget, page_data
+from gpumem_widget.views.widget import DashboardWidget
 
 _FRAME_SECONDS = 0.45
 _HISTORY_ROWS = 300
@@ -66,11 +66,9 @@ class LiveFeed:
         self._notices: list[str] = []
         self._fragmentation: deque[tuple[float, float | None]] = deque(maxlen=150)
         self._tab = ""
-        self._map, self._history, self._search = (
-            _Ration(_MAP_SHARE, 0.5),
-            _Ration(_SLOW_SHARE, 10),
-            _Ration(_SLOW_SHARE, 2),
-        )
+        self._map = _Ration(_MAP_SHARE, least=0.5)
+        self._history = _Ration(_SLOW_SHARE, least=10)
+        self._search = _Ration(_SLOW_SHARE, least=2)
         self.refresh()
         if monitor.reports:
             self.event(monitor.reports[-1])
@@ -117,7 +115,7 @@ class LiveFeed:
         # Some front ends drop what a thread sends, so each cell's end is sent from its own.
         monitor = self._monitor
         if isinstance(entry, Report):
-            self.widget.put("report", page_data(report_page(entry)))
+            self.widget.put("report", channels.tab(report_page(entry)))
         elif entry is None and self.watched:
             last = monitor.cells[-1] if monitor.cells else None
             if monitor.latest.get(self.device) != self._shown or (
@@ -136,6 +134,7 @@ class LiveFeed:
         reading = monitor.latest[self.device]
         ledger = reading.ledger
         recent = peaks(monitor.since(self.device, min(self._framed, now - 1)), _MOST_RECENT)
+        notices = [*(ledger_notes(ledger) if ledger.spills else ()), *self._notices]
         self._framed, self._shown = now, reading
         self.widget.put(
             "frame",
@@ -146,9 +145,7 @@ class LiveFeed:
                 "bound": ledger.largest_is_bound,
                 "inferred": ledger.context_inferred,
                 "processes": [f"{process_label(p)} {size(p.bytes)}" for p in ledger.processes[:4]],
-                "notices": [*self._notices, *(n for n in ledger_notes(ledger) if ledger.spills)][
-                    :4
-                ],
+                "notices": notices[:4],
             },
         )
 
@@ -160,24 +157,14 @@ class LiveFeed:
             for c in list(monitor.cells)[-200:]
             if c.device == self.device and (c.end - c.start > 0.5 or c.kept)
         ]
-        failures = [r.time for r in monitor.reports if r.time and r.ledger.device == self.device]
+        reports = list(monitor.reports)  # a copy, since the program's thread may add one
+        failures = [r.time for r in reports if r.time and r.ledger.device == self.device]
         limit = monitor.host and monitor.host.limit
         chart = timeline.timeline_chart(
             info[self.device].total, limit, cells, monitor.work, failures, list(self._fragmentation)
         )
-        self.widget.put(
-            "history",
-            {
-                "device": self.device,
-                "choices": [printable(card_label(Ledger(d.index, d.name, d.total))) for d in info],
-                "parts": timeline.parts(),
-                "chart": chart,
-                "rows": list(
-                    map(timeline.to_row, peaks(monitor.spans(self.device), _HISTORY_ROWS))
-                ),
-                "replay": None,
-            },
-        )
+        spans, labels = peaks(monitor.spans(self.device), _HISTORY_ROWS), (d.label for d in info)
+        self.widget.put("history", channels.history(self.device, labels, chart, spans))
         self._history.spent(now, began)
 
     def _send_map(self, now: float, *, eager: bool) -> None:
@@ -191,8 +178,7 @@ class LiveFeed:
         if found is not None:
             self._fragmentation.append((found.time, found.fragmentation))
             with collector_paused():
-                about = {"time": round(found.time * 1000), "fragmentation": found.fragmentation}
-                self.widget.put("segments", pages.map_data(found.segment_map) | about)
+                self.widget.put("segments", channels.segments(found))
         self._map.spent(now, began)
 
     def _find_leaks(self, now: float) -> None:
@@ -202,11 +188,11 @@ class LiveFeed:
 
     def _send_tab(self) -> None:
         if self._tab == "cells":
-            self.widget.put("cells", page_data(functions.cells()._page()))
+            self.widget.put("cells", channels.tab(functions.cells()._page()))
 
     def _send_holders(self) -> None:
         page = functions.holders(self.device)._page()
-        self.widget.put("holders", page_data(page) | {"time": self._monitor.now()})
+        self.widget.put("holders", channels.tab(page) | {"time": self._monitor.now()})
 
     def _send_blocks(self, address: str) -> None:
         monitor = self._monitor

@@ -167,6 +167,12 @@ class Monitor:
         self.maps.append(MapReading(self.now(), index, share, found))
         return self.maps[-1]
 
+    def latest_trace(self) -> Snapshot | None:
+        """Return the trace that is being recorded, or else the last finished one."""
+        if self.allocator.history_on():
+            return self.devices.inspect(self.devices.pick(), traces=True)[1]
+        return self.traced
+
     def announce(self, entry: Cell | Report | None) -> None:
         """Keep a report or a cell, and tell the listeners."""
         if isinstance(entry, Cell):

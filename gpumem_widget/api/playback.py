@@ -12,14 +12,14 @@ from gpumem_widget.api.explaining import CUT_OFF, explain_source, latest_of_each
 from gpumem_widget.formats.recordings import RecordingReader, is_recording
 from gpumem_widget.formats.sources import Source, file_errors, recording_paths
 from gpumem_widget.model.errors import GpumemError
-from gpumem_widget.model.ledger import Ledger, card_label
 from gpumem_widget.model.recording import MapReading, Recording
+from gpumem_widget.model.timeline import Cell
 from gpumem_widget.model.units import one_line, printable
-from gpumem_widget.views import pages, time_pages, timeline
+from gpumem_widget.views import channels, time_pages, timeline
 from gpumem_widget.views.html import to_html
 from gpumem_widget.views.report_page import report_page
 from gpumem_widget.views.text import to_text
-from gpumem_widget.views.widget import DashboardWidget, page_data
+from gpumem_widget.views.widget import DashboardWidget
 
 _ROWS = 900
 _FOLLOWED_ROWS = 400
@@ -98,70 +98,51 @@ class Playback:
             if recording is first and index == main
         )
 
-    def _send(self) -> None:
+    def _chosen(self) -> tuple[Recording, int]:
         choices = self._choices()
-        recording, device = choices[min(self._choice, len(choices) - 1)]
+        return choices[min(self._choice, len(choices) - 1)]
+
+    def _send(self) -> None:
+        recording, device = self._chosen()
+        cells = [cell for cell in recording.cells if cell.device == device]
+        tabs = {
+            "cells": time_pages.cells_page(cells) if cells else None,
+            "report": report_page(recording.reports[0]) if recording.reports else None,
+        }
+        if len(self._recordings) > 1:
+            tabs["ranks"] = time_pages.ranks_page(list(map(ranks.summarise, self._recordings)))
+        with self.widget.hold_sync():
+            self._send_history(cells)
+            self._send_map(len(self._maps()) - 1)
+            for name, page in tabs.items():
+                self.widget.put(name, page and channels.tab(page))
+
+    def _send_history(self, cells: list[Cell]) -> None:
+        recording, device = self._chosen()
         spans, total = recording.spans[device], recording.devices[device].total
         failures = [r.time for r in recording.reports if r.time and r.ledger.device == device]
         maps = [(m.time, m.fragmentation) for m in self._maps()]
-        cells = [cell for cell in recording.cells if cell.device == device]
         marked = [cell for cell in cells if cell.end - cell.start > 0.5]
-        start, end = max(
-            ((c.start, c.end) for c in cells),
-            key=lambda t: t[1] - t[0],
-            default=(spans[0].start, spans[-1].end),
+        chart = timeline.timeline_chart(
+            total, recording.origin.host_limit, marked, None, failures, maps
         )
+        longest = max(cells, key=lambda cell: cell.end - cell.start, default=None)
+        start, end = (longest.start, longest.end) if longest else (spans[0].start, spans[-1].end)
         leaks = leaks_in_time(spans, device, total or 0, start, end)
-        leaks += leaks_across_runs(cells, total or 0) if cells else []
-        with self.widget.hold_sync():
-            self.widget.put(
-                "history",
-                {
-                    "device": self._choice,
-                    "choices": [self._label(*choice) for choice in choices],
-                    "parts": timeline.parts(),
-                    "chart": timeline.timeline_chart(
-                        total, recording.origin.host_limit, marked, None, failures, maps
-                    ),
-                    "rows": list(
-                        map(
-                            timeline.to_row,
-                            peaks(spans, _ROWS if recording.finished else _FOLLOWED_ROWS),
-                        )
-                    ),
-                    "replay": {
-                        "name": printable(self._path.name),
-                        "start": round(failures[0] * 1000) + 1 if failures else None,
-                        "maps": [round(moment * 1000) for moment, _ in maps],
-                        "notices": (
-                            [CUT_OFF] * (not recording.finished)
-                            + list(map(time_pages.leak_sentence, leaks))
-                        ),
-                    },
-                },
-            )
-            self._send_map(len(maps) - 1)
-            self.widget.put("cells", page_data(time_pages.cells_page(cells)) if cells else None)
-            self.widget.put(
-                "report",
-                page_data(report_page(recording.reports[0])) if recording.reports else None,
-            )
-            if len(self._recordings) > 1:
-                self.widget.put(
-                    "ranks",
-                    page_data(time_pages.ranks_page(list(map(ranks.summarise, self._recordings)))),
-                )
-
-    def _label(self, recording: Recording, device: int) -> str:
-        info, rank = recording.devices[device], recording.origin.rank
-        return printable(
-            ("" if rank is None else f"rank {rank}, ")
-            + card_label(Ledger(device, info.name, info.total))
-        )
+        leaks += leaks_across_runs(cells, total or 0)
+        notices = [printable(time_pages.leak_sentence(leak)) for leak in leaks]
+        replay: channels.Value = {
+            "name": printable(self._path.name),
+            "start": round(failures[0] * 1000) + 1 if failures else None,
+            "maps": [round(moment * 1000) for moment, _ in maps],
+            "notices": notices if recording.finished else [CUT_OFF, *notices],
+        }
+        shown = peaks(spans, _ROWS if recording.finished else _FOLLOWED_ROWS)
+        labels = (_label(*choice) for choice in self._choices())
+        self.widget.put("history", channels.history(self._choice, labels, chart, shown, replay))
 
     def _maps(self) -> list[MapReading]:
-        choices = self._choices()
-        recording, device = choices[min(self._choice, len(choices) - 1)]
+        recording, device = self._chosen()
         at_failures = [
             MapReading(r.time, device, r.ledger.fragmentation, r.segment_map)
             for r in recording.reports
@@ -173,11 +154,8 @@ class Playback:
 
     def _send_map(self, position: int) -> None:
         maps = self._maps()
-        found = maps[position] if 0 <= position < len(maps) else None
-        about = found and {"time": round(found.time * 1000), "fragmentation": found.fragmentation}
-        self.widget.put(
-            "segments", pages.map_data(found.segment_map) | about if found and about else None
-        )
+        known = 0 <= position < len(maps)
+        self.widget.put("segments", channels.segments(maps[position]) if known else None)
 
     def _handle(self, message: dict[str, Any]) -> None:
         kind, value = message.get("type"), message.get("value")
@@ -216,3 +194,8 @@ class Playback:
     def _fallback(self) -> tuple[str, str]:
         report = explain_source(Source(recordings=tuple(self._recordings)))
         return to_text(report_page(report, plain=True)), to_html(report_page(report))
+
+
+def _label(recording: Recording, device: int) -> str:
+    label, rank = recording.devices[device].label, recording.origin.rank
+    return label if rank is None else f"rank {rank}, {label}"

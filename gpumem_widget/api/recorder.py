@@ -85,14 +85,10 @@ class Recorder:
         self._write(self._finish)
 
     def _finish(self) -> None:
-        monitor = self._monitor
         self._flush()
         if self._writer is None:
             return
-        snapshot = monitor.traced
-        if monitor.allocator.history_on():
-            snapshot = monitor.devices.inspect(monitor.devices.pick(), traces=True)[1]
-        if snapshot is not None:
+        if (snapshot := self._monitor.latest_trace()) is not None:
             self._writer.add(snapshot)
         self._writer.finish()
         self._writer = None

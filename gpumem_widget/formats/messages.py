@@ -12,7 +12,7 @@ from math import prod
 from gpumem_widget.analysis.cache import new_block
 from gpumem_widget.analysis.ledger import Ownership, build_ledger, identify
 from gpumem_widget.model.ledger import Card, Ledger, Process
-from gpumem_widget.model.report import PYTORCH, Message
+from gpumem_widget.model.report import NATIVE_LIBRARY, PYTORCH, Message
 from gpumem_widget.model.segments import Settings
 
 LONGEST_MESSAGE = 2500
@@ -277,7 +277,7 @@ _FORMATS = (
         _plain("CUDA"),
         weak=True,
     ),
-    _Format(r"allocating (?=SIZE on device \d+: cudamalloc failed)", _plain("A native library")),
+    _Format(r"allocating (?=SIZE on device \d+: cudamalloc failed)", _plain(NATIVE_LIBRARY)),
     _Format(
         r"out of resource: (?:shared memory|threads|registers)|uses too much shared (?:data|memory)|too many resources requested for launch",
         _plain("A kernel", look_alike="on_chip"),
@@ -314,7 +314,7 @@ _FORMATS = (
     _Format(r"nvml_success == r internal assert failed", _plain(PYTORCH, certain=False), weak=True),
     _Format(
         r"failed to allocate (?=.{0,120}?(?:gpu|cuda|device|vram)|(?:memory for requested buffer of size )?\d)|cudamalloc failed",
-        _plain("A native library"),
+        _plain(NATIVE_LIBRARY),
         weak=True,
     ),
     _Format(r"(?:cuda|hip|xpu) out of memory", _pytorch, weak=True),

@@ -2,9 +2,10 @@
 
 import gc
 import io
-import mmap
 import pickle
 import struct
+import subprocess
+import sys
 from collections.abc import Callable
 from typing import Any, BinaryIO, ClassVar, NoReturn
 
@@ -16,18 +17,38 @@ DEEPEST_NESTING = 64
 _CAREFUL_BELOW = 2 * MiB
 _CONTAINERS = (list, tuple, dict, set, frozenset)
 _DAMAGED = (pickle.UnpicklingError, EOFError, ValueError, TypeError, LookupError, AttributeError)
+_TRIAL_SECONDS = 30.0
+_TRIAL = """
+import gc, os, pickle, sys, threading
+try:
+    import resource
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    resource.setrlimit(resource.RLIMIT_AS, (int(sys.argv[1]),) * 2)
+except (ImportError, OSError, ValueError):
+    pass
+class Plain(pickle.Unpickler):
+    def find_class(self, module, name):
+        raise ValueError
+def load():
+    os.write(1, b"began")
+    try:
+        kept = Plain(sys.stdin.buffer).load()
+    except MemoryError:
+        os._exit(1)
+    except Exception:
+        pass  # the real load says what is wrong
+    os.write(1, b", ended")
+    os._exit(0)
+gc.disable()
+threading.stack_size(1 << 18)  # less than any thread of the caller's has
+threading.Thread(target=load).start()
+"""
 
 
 def _refuse(module: str, name: str) -> NoReturn:
     raise GpumemError(
         f"This pickle names {one_line(f'{module}.{name}', 80)}, and gpumem loads only plain data. "
         "A PyTorch memory snapshot names no class or function."
-    )
-
-
-def _too_deep() -> NoReturn:
-    raise GpumemError(
-        f"This pickle nests more than {DEEPEST_NESTING} deep, which no snapshot does."
     )
 
 
@@ -80,10 +101,10 @@ def load_plain(file: BinaryIO, length: int) -> object:
     collecting = gc.isenabled()
     gc.disable()  # millions of new containers would set it off again and again
     try:
-        if length < _CAREFUL_BELOW:
-            return _shallow(_Careful(io.BytesIO(file.read())).load())
-        _check_tuple_runs(file)
-        return _Fast(file).load()
+        data = file.read()
+        if length >= _CAREFUL_BELOW and _survives_trial(data):
+            return _Fast(io.BytesIO(data)).load()
+        return _shallow(_Careful(io.BytesIO(data)).load())
     except (*_DAMAGED, OverflowError, MemoryError, struct.error) as error:
         cause = one_line(str(error), 80) or type(error).__name__
         raise GpumemError(
@@ -94,16 +115,23 @@ def load_plain(file: BinaryIO, length: int) -> object:
             gc.enable()
 
 
-def _check_tuple_runs(file: BinaryIO) -> None:
-    """Refuse the run of opcodes that nests tuples deeply enough to overflow the C stack."""
-    runs = (pickle.TUPLE1 * DEEPEST_NESTING, (pickle.TUPLE1 + pickle.MEMOIZE) * DEEPEST_NESTING)
-    if isinstance(file, io.BytesIO):
-        found = any(run in file.getvalue() for run in runs)
-    else:
-        with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as view:
-            found = any(view.find(run) >= 0 for run in runs)
-    if found:
-        _too_deep()
+def _survives_trial(data: bytes) -> bool:
+    """Load the pickle in a process of its own first. False if no such process can be started.
+
+    One wrong byte can make the fast unpickler fill the RAM, and a crafted key can overflow its
+    stack or stall it beyond the reach of an interrupt. The user's kernel must not be the one.
+    """
+    command = [sys.executable or "", "-I", "-S", "-c", _TRIAL, str(GiB + 50 * len(data))]
+    seconds = _TRIAL_SECONDS + len(data) / MiB
+    try:
+        said = subprocess.run(command, input=data, capture_output=True, timeout=seconds).stdout
+    except OSError:
+        return False
+    except subprocess.TimeoutExpired:
+        raise pickle.UnpicklingError("loading it does not end") from None
+    if said == b"began":
+        raise pickle.UnpicklingError("it nests too deeply, or asks for too much memory")
+    return said == b"began, ended"
 
 
 def _shallow(data: object) -> object:
@@ -114,4 +142,6 @@ def _shallow(data: object) -> object:
         )
         if not level:
             return data
-    _too_deep()
+    raise GpumemError(
+        f"This pickle nests more than {DEEPEST_NESTING} deep, which no snapshot does."
+    )

@@ -81,10 +81,10 @@ def read_snapshots(raw: object) -> list[Snapshot]:
             "Write one with torch.cuda.memory._dump_snapshot()."
         )
     try:
-        devices = {entry.get("device", 0) for entry in data["segments"]}
-        devices |= {i for i, trace in enumerate(data.get("device_traces") or ()) if trace}
-        _check_figures(list(devices))
-        snapshots = [_checked(read_device(data, device)) for device in sorted(devices) or [0]]
+        devices = [entry.get("device", 0) for entry in data["segments"]]
+        devices += [i for i, trace in enumerate(data.get("device_traces") or ()) if trace]
+        _check_figures(devices)
+        snapshots = [_checked(read_device(data, device)) for device in sorted(set(devices)) or [0]]
     except MALFORMED as error:
         raise damaged(error) from None
     return sorted(

@@ -73,7 +73,7 @@ def open_path(path: Path) -> Source:
 
 def open_stream(file: BinaryIO, length: int | None = None, *, unpacked: bool = False) -> Source:
     """Read a file or a pipe, whose kind is told by its first bytes."""
-    head = file.read(_HEAD)
+    head, name = file.read(_HEAD), getattr(file, "name", "the compressed input")
     if not head.strip() and len(head) < _HEAD:
         raise GpumemError(
             "The input is empty. Give an error's text, a log, a snapshot or a recording."
@@ -94,7 +94,7 @@ def open_stream(file: BinaryIO, length: int | None = None, *, unpacked: bool = F
         if length is None:
             file = io.BytesIO(_whole(chunks, LARGEST_NOTEBOOK, "compressed input"))
         file.seek(0)
-        with file_errors("unpack", "the compressed input"):
+        with file_errors("unpack", name):
             return open_stream(cast(BinaryIO, gzip.GzipFile(fileobj=file)), unpacked=True)
     if length is not None and length > LARGEST_LOG:
         raise GpumemError(

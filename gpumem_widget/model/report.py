@@ -9,6 +9,9 @@ from gpumem_widget.model.ledger import Ledger
 from gpumem_widget.model.segments import Line, SegmentMap, Snapshot
 
 PYTORCH = "PyTorch"
+NATIVE_LIBRARY = "A native library"
+PLANNERS = ("vLLM", "transformers")
+"""Libraries that refuse a model before they allocate it."""
 
 
 class Cause(Word):

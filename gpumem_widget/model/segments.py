@@ -1,7 +1,7 @@
 """The inside of PyTorch's allocator: segments, blocks, settings and traces."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -46,11 +46,13 @@ def line_of(stack: Stack) -> Line | None:
     """Return the user's innermost line in an allocation's stack, or else a library's."""
     fallback = None
     for frame in stack:
-        path = str(frame["filename"])
+        path, function = frame["filename"], frame["name"]
+        if not (isinstance(path, str) and isinstance(function, str)):
+            raise TypeError("a frame's file or function is not a name")
         if path.endswith(".py") or is_cell_file(path):
             if is_user_file(path):
-                return Line(path, int(frame["line"]), str(frame["name"]))
-            fallback = fallback or Line(path, int(frame["line"]), str(frame["name"]))
+                return Line(path, int(frame["line"]), function)
+            fallback = fallback or Line(path, int(frame["line"]), function)
     return fallback
 
 
@@ -75,6 +77,11 @@ class Segment:
     small: bool = False
     expandable: bool = False
     pool: tuple[int, int] | None = None
+
+
+def in_use(segments: Iterable[Segment]) -> list[Block]:
+    """Return the segments' blocks that are in use."""
+    return [block for segment in segments for block in segment.blocks if block.in_use]
 
 
 @dataclass(frozen=True)

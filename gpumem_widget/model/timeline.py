@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from gpumem_widget.model.ledger import PARTS
+from gpumem_widget.model.ledger import PARTS, Ledger, card_label
 
 FIGURES = (*PARTS, "stranded", "largest_allocatable", "requested", "retries", "host")
 COLUMN = {name: index for index, name in enumerate(FIGURES)}
@@ -64,3 +64,8 @@ class DeviceInfo:
     name: str | None = None
     total: int | None = None
     uuid: str | None = None
+
+    @property
+    def label(self) -> str:
+        """`cuda:0 (H100 80GB HBM3, 79.2 GiB)`."""
+        return card_label(Ledger(self.index, self.name, self.total))

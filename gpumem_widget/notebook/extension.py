@@ -13,7 +13,6 @@ from gpumem_widget.api import monitor as monitors
 from gpumem_widget.api.cells import CellLog
 from gpumem_widget.api.last_minute import LastMinute, last_kernel
 from gpumem_widget.api.settings import Gpumem
-from gpumem_widget.model.ledger import Ledger, card_label
 from gpumem_widget.notebook.display import Screen
 from gpumem_widget.notebook.hook import ExceptionHook
 from gpumem_widget.notebook.magics import GpumemMagics
@@ -78,8 +77,7 @@ class Extension:
         visible = devices.visible()
         if not visible:
             return f"gpumem is loaded. {devices.why_none()}"
-        first = card_label(Ledger(0, visible[0].name, visible[0].total))
-        cards = first if len(visible) == 1 else f"{len(visible)} GPUs"
+        cards = visible[0].label if len(visible) == 1 else f"{len(visible)} GPUs"
         if self._monitor.allocator.built_for_gpu() is False:
             return (
                 f"gpumem is watching {cards}, but this torch is built without CUDA. Install a CUDA"

@@ -91,7 +91,7 @@ class ExceptionHook:
 
     @contextmanager
     def _in_place_of_traceback(self, pending: list[Report]) -> Iterator[None]:
-        from gpumem_widget.probe.frames import error_text
+        from gpumem_widget.probe.exceptions import error_text
 
         shell = self._shell
         own, emit = vars(shell).get("_showtraceback"), shell._showtraceback

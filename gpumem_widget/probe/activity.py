@@ -9,7 +9,8 @@ from gpumem_widget.model.activity import Activity, Fact, Facts, Phase, TensorInf
 from gpumem_widget.model.ledger import ThreadState
 from gpumem_widget.model.segments import is_cell_file
 from gpumem_widget.probe import frames
-from gpumem_widget.probe.frames import CallStack, Entry
+from gpumem_widget.probe.call import CallStack
+from gpumem_widget.probe.frames import Entry
 from gpumem_widget.probe.libraries import READERS
 from gpumem_widget.probe.objects import attribute, class_name, descends, is_a, items, peek
 from gpumem_widget.probe.scene import Scene, submodules

@@ -1,24 +1,16 @@
-"""Stacks and their locals: what phase they are in, and which names they keep alive."""
+"""Threads' stacks: whose code each frame runs, and which names it keeps alive."""
 
-import linecache
 import sys
 import threading
-from collections.abc import Iterator, Sequence
-from functools import cached_property
-from types import FrameType, FunctionType, TracebackType
+from collections.abc import Iterable, Iterator, Sequence
+from types import FrameType, TracebackType
 from typing import Any
 
-from gpumem_widget.analysis.source import Names, names_at
-from gpumem_widget.model.activity import Phase
 from gpumem_widget.model.holders import Kind
-from gpumem_widget.model.segments import Line, is_user_file
-from gpumem_widget.probe.objects import class_name, descends, is_a, mro
+from gpumem_widget.model.segments import is_user_file
 from gpumem_widget.probe.roots import Root
-from gpumem_widget.probe.scope import Scope
 
 _CO_OPTIMIZED = 1
-_LONGEST_SOURCE = 3000
-_LONGEST_MESSAGE = 20_000
 _PLUMBING = frozenset(
     [
         "IPython",
@@ -50,13 +42,6 @@ _LIBRARIES = {
     "vllm",
 }
 """Libraries even when they are run from a checkout."""
-_LOADERS = (
-    "from_pretrained",
-    "load_state_dict",
-    "prepare_model_for_kbit_training",
-    "merge_and_unload",
-)
-_EVALUATORS = ("evaluation_loop", "prediction_loop", "_evaluation_step", "_predict_step")
 _HARMLESS_THREADS = {
     "tqdm",
     "sentry_sdk",
@@ -66,7 +51,6 @@ _HARMLESS_THREADS = {
     "pydevd",
     "_pydevd_bundle",
 }
-_EXCEPTION: Any = vars(BaseException)
 
 Entry = tuple[FrameType, int]
 
@@ -133,9 +117,10 @@ def thread_stacks() -> dict[int, list[Entry]]:
     return stacks
 
 
-def thread_name(ident: int) -> str:
-    """Return a thread's name."""
-    return next((t.name for t in threading.enumerate() if t.ident == ident), str(ident))
+def thread_names(idents: Iterable[int]) -> list[str]:
+    """Return the threads' names, or the id of one that Python did not start."""
+    names = {thread.ident: thread.name for thread in threading.enumerate()}
+    return [names.get(ident, str(ident)) for ident in idents]
 
 
 def busy(stacks: dict[int, list[Entry]]) -> list[int]:
@@ -149,161 +134,6 @@ def busy(stacks: dict[int, list[Entry]]) -> list[int]:
         if "torch" in packages or any(map(is_users, stack)) or (installed and not harmless):
             found.append(ident)
     return found
-
-
-def error_text(error: BaseException) -> str:
-    """Return the exception's message, even if its own code for that is broken."""
-    try:
-        return str(error)[:_LONGEST_MESSAGE]
-    except Exception:
-        return ""
-
-
-def linked(error: BaseException, link: str) -> Any:
-    """Return an exception's `__cause__`, `__context__` or `__traceback__`."""
-    return _EXCEPTION[link].__get__(error)
-
-
-def error_chain(errors: Sequence[object]) -> list[BaseException]:
-    """Return the exceptions among `errors`, with all that they were raised from."""
-    found: dict[int, BaseException] = {}
-    pending: list[Any] = list(errors)
-    while pending:
-        error = pending.pop()
-        if is_a(error, BaseException) and id(error) not in found:
-            found[id(error)] = error
-            pending += [linked(error, "__cause__"), linked(error, "__context__")]
-            pending += group_members(error)
-    return list(found.values())
-
-
-def group_members(error: BaseException) -> tuple[BaseException, ...]:
-    """Return the members of an exception group, and nothing for any other exception."""
-    for base in mro(type(error)):
-        if class_name(base) == "BaseExceptionGroup" and "exceptions" in vars(base):
-            return tuple(vars(base)["exceptions"].__get__(error))
-    return ()
-
-
-def error_tracebacks(errors: Sequence[object]) -> list[TracebackType]:
-    """Return every traceback that the exceptions and tracebacks keep."""
-    found = [*errors, *(linked(error, "__traceback__") for error in error_chain(errors))]
-    return [item for item in found if type(item) is TracebackType]
-
-
-def in_backward(entries: Sequence[Entry]) -> bool:
-    """Whether a thread is inside autograd's engine."""
-    return any(_marker(frame) is Phase.BACKWARD for frame, _ in entries)
-
-
-def _marker(frame: FrameType) -> Phase | None:
-    """Return the phase that a frame begins, judging by its name alone."""
-    module, name = module_of(frame), frame.f_code.co_name
-    if module.startswith("torch."):
-        if module == "torch.nn.modules.module" and name in ("_call_impl", "_wrapped_call_impl"):
-            return Phase.FORWARD
-        if module in ("torch._tensor", "torch.autograd") and name in ("backward", "grad"):
-            return Phase.BACKWARD
-        if module.startswith("torch.optim.") and name not in ("__init__", "load_state_dict"):
-            return Phase.OPTIMIZER_STEP
-        building = module.startswith("torch.nn.") and name in ("__init__", "_apply", "__deepcopy__")
-        if building or name in _LOADERS or (module, name) == ("torch.serialization", "load"):
-            return Phase.LOADING
-        return None
-    if name in _LOADERS or module.startswith("safetensors"):
-        return Phase.LOADING
-    if name == "generate" and module.startswith("transformers."):
-        return Phase.GENERATION
-    if name in _EVALUATORS and not is_users(frame):
-        return Phase.EVALUATION
-    if name in ("decode", "_decode") and module.startswith("diffusers.models."):
-        return Phase.VAE_DECODING
-    if name == "__call__" and module.startswith("diffusers.pipelines."):
-        return Phase.GENERATION
-    return None
-
-
-class CallStack:
-    """The frames of one failing call. It holds their locals, so drop it soon."""
-
-    def __init__(self, entries: Sequence[Entry]) -> None:
-        self.entries = [entry for entry in entries if not is_plumbing(entry[0])]
-        self.locals: list[dict[str, Any]] = [read_locals(frame) for frame, _ in self.entries]
-        self.phase: Phase | None = None
-        self.step_start: int | None = None
-        """The first frame of the model call, backward pass or optimizer step that failed."""
-        for index, (frame, _) in enumerate(self.entries):
-            self._enter(_marker(frame) or self._marker_by_self(index), index)
-
-    def _marker_by_self(self, index: int) -> Phase | None:
-        name, owner = self.entries[index][0].f_code.co_name, self.locals[index].get("self")
-        if name == "step" and descends(owner, "torch", "Optimizer"):
-            return Phase.OPTIMIZER_STEP
-        if name in ("__init__", "forward") and descends(owner, "torch", "Module"):
-            return Phase.LOADING if name == "__init__" else Phase.FORWARD
-        return None
-
-    def _enter(self, marker: Phase | None, index: int) -> None:
-        if marker is None or marker is self.phase:
-            return
-        if marker is Phase.FORWARD and self.phase not in (None, Phase.OPTIMIZER_STEP):
-            # A module called inside a wider phase, or recomputed by backward, is part of that.
-            self.step_start = index if self.step_start is None else self.step_start
-            return
-        inside_step = self.step_start is not None and self.phase is not Phase.OPTIMIZER_STEP
-        self.phase = marker
-        if not inside_step:
-            self.step_start = None if marker is Phase.EVALUATION else index
-
-    @cached_property
-    def names(self) -> dict[int, Names]:
-        """How each of the user's frames uses names at its line, by the frame's position."""
-        users = [i for i, (frame, _) in enumerate(self.entries) if is_users(frame)]
-        found = {}
-        for index in {*users[:6], *users[-3:]}:
-            frame, line = self.entries[index]
-            lines = linecache.getlines(frame.f_code.co_filename)
-            if len(lines) <= _LONGEST_SOURCE:
-                found[index] = names_at("".join(lines), line)
-        return dict(sorted(found.items()))
-
-    def mentioned(self, variables: dict[str, Any]) -> set[str]:
-        """Return the names that the running code uses, itself or through the user's functions."""
-        found = {name for names in self.names.values() for name in names.mentioned}
-        pending = list(found)
-        while pending:
-            function = variables.get(pending.pop())
-            if type(function) is FunctionType and is_user_file(function.__code__.co_filename):
-                pending += set(function.__code__.co_names) - found
-                found.update(function.__code__.co_names)
-        return found
-
-    def line(self, index: int, scope: Scope) -> Line:
-        """Return the line that a frame is at."""
-        frame, number = self.entries[index]
-        path = frame.f_code.co_filename
-        source = linecache.getline(path, number).strip()
-        return Line(path, number, frame.f_code.co_name, source, scope.cell_of(path))
-
-    def objects(self, name: str = "self") -> Iterator[Any]:
-        """Yield each frame's local of that name, outermost first."""
-        return (found[name] for found in self.locals if name in found)
-
-    def find(self, package: str, *functions: str) -> dict[str, Any] | None:
-        """Return the locals of the innermost call of one of a package's functions."""
-        for (frame, _), found in zip(self.entries[::-1], self.locals[::-1]):
-            if frame.f_code.co_name in functions and package in module_of(frame).partition(".")[0]:
-                return found
-        return None
-
-
-def failing_entries(stacks: dict[int, list[Entry]], on_autograd_thread: bool) -> list[Entry]:
-    """Take the current call out of `stacks`. In backward, it began on another thread."""
-    own = stacks.pop(threading.get_ident(), [])
-    waiting = [ident for ident, entries in stacks.items() if in_backward(entries)]
-    if on_autograd_thread and not in_backward(own) and len(waiting) == 1:
-        return stacks.pop(waiting[0]) + own
-    return own
 
 
 def local_roots(entries: Sequence[Entry], kind: Kind, suffix: str) -> Iterator[Root]:

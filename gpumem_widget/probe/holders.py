@@ -9,10 +9,12 @@ from types import FrameType, TracebackType
 from gpumem_widget.analysis.cache import gaps
 from gpumem_widget.analysis.holdings import step_role
 from gpumem_widget.model.holders import Holdings, Kind
-from gpumem_widget.model.segments import Segment
+from gpumem_widget.model.segments import Segment, in_use
 from gpumem_widget.probe import frames
 from gpumem_widget.probe.attribution import Attribution
-from gpumem_widget.probe.frames import CallStack, Entry
+from gpumem_widget.probe.call import CallStack, failing_entries, in_backward
+from gpumem_widget.probe.exceptions import error_chain, error_tracebacks
+from gpumem_widget.probe.frames import Entry
 from gpumem_widget.probe.heap import Heap
 from gpumem_widget.probe.objects import class_name, collector_paused, is_a
 from gpumem_widget.probe.roots import Root
@@ -44,10 +46,10 @@ def find_holders(
         stacks = frames.thread_stacks()
         running = [frame for entries in stacks.values() for frame, _ in entries]
         task = getattr(tensors.torch._C, "_current_graph_task_id", lambda: -1)()
-        own = frames.failing_entries(stacks, on_autograd_thread=task != -1)
+        own = failing_entries(stacks, on_autograd_thread=task != -1)
         call = CallStack(own if failed is None else failed)
         # Backward frees saved tensors without the GIL, so its graph is unsafe to read meanwhile.
-        graphs = not any(frames.in_backward(entries) for entries in stacks.values())
+        graphs = not any(in_backward(entries) for entries in stacks.values())
         roots = [
             *_variables(scope, call, tensors),
             *_thread_locals(stacks),
@@ -57,9 +59,7 @@ def find_holders(
         ]
         heap = Heap(tensors, [*scope.opaque, *running], graphs, alone=not frames.busy(stacks))
         heap.walk([root.value for root in roots], deadline)
-        blocks = None
-        if segments is not None:
-            blocks = {b.address: b.size for s in segments for b in s.blocks if b.in_use}
+        blocks = None if segments is None else {b.address: b.size for b in in_use(segments)}
         if strays and heap.complete:
             named = {address for storages in heap.storages.values() for address, _ in storages}
             worth = sum(blocks.values()) // 50 if blocks else 0
@@ -81,10 +81,8 @@ def _variables(scope: Scope, call: CallStack, tensors: Tensors) -> Iterator[Root
 
 
 def _thread_locals(stacks: dict[int, list[Entry]]) -> Iterator[Root]:
-    for ident, entries in stacks.items():
-        yield from frames.local_roots(
-            entries, Kind.THREAD, f" on thread {frames.thread_name(ident)}"
-        )
+    for name, entries in zip(frames.thread_names(stacks), stacks.values()):
+        yield from frames.local_roots(entries, Kind.THREAD, f" on thread {name}")
 
 
 def _call_locals(call: CallStack, tensors: Tensors) -> Iterator[Root]:
@@ -104,14 +102,14 @@ def _call_locals(call: CallStack, tensors: Tensors) -> Iterator[Root]:
 
 def _traceback_locals(scope: Scope, live: Sequence[FrameType]) -> Iterator[Root]:
     seen = set(map(id, live))
-    for traceback in frames.error_tracebacks(scope.errors):
+    for traceback in error_tracebacks(scope.errors):
         entries = [e for e in frames.traceback_entries(traceback) if id(e[0]) not in seen]
         seen.update(id(frame) for frame, _ in entries)
         cells = (scope.cell_of(frame.f_code.co_filename) for frame, _ in entries)
         cell = next(filter(None, cells), None)
         origin = f", from the error in cell {cell}" if cell else ", from an earlier error"
         yield from frames.local_roots(entries, Kind.TRACEBACK, origin)
-    for error in frames.error_chain(scope.errors):
+    for error in error_chain(scope.errors):
         # Exceptions carry values too: an AttributeError keeps the object that it was raised on.
         carried = gc.get_referents(error)
         values = [v for v in carried if type(v) is not TracebackType and not is_a(v, BaseException)]

@@ -28,9 +28,6 @@ _TRAINER_ARGUMENTS = (
     "per_device_eval_batch_size",
     "gradient_accumulation_steps",
     "eval_accumulation_steps",
-    "gradient_checkpointing",
-    "bf16",
-    "fp16",
 )
 _CONFIG = {
     "layers": ("num_hidden_layers", "n_layer", "num_layers"),
@@ -75,7 +72,6 @@ def _model(scene: Scene) -> Found:
     )
     return {
         "model.name": scene.name_of(scene.model),
-        "model.class": class_name(type(scene.model)),
         "model.training": peek(scene.model, "training"),
         "model.data_parallel": descends(scene.model, "torch", "DataParallel"),
         "model.building": building,
@@ -105,7 +101,6 @@ def _optimizer(scene: Scene) -> Found:
         "optimizer.name": scene.name_of(optimizer),
         "optimizer.class": class_name(type(optimizer)),
         "optimizer.bytes": scene.bytes_of(trained),
-        "optimizer.lr": peek(optimizer, "defaults.lr"),
         "optimizer.momentum": bool(peek(optimizer, "defaults.momentum")),
         "optimizer.batched": scene.call.find("torch", "_multi_tensor_adam") is not None,
         "optimizer.has_adafactor": loaded("torch.optim", "Adafactor") is not None,
@@ -119,7 +114,6 @@ def _transformers_model(scene: Scene) -> Found:
     )
     version = re.findall(r"\d+", loaded("transformers", "_objects.__version__") or "")[:2]
     found: Found = {
-        "transformers.loading": scene.call.find("transformers", "from_pretrained") is not None,
         "transformers.dtype_argument": (
             "dtype" if [*map(int, version)] >= [4, 56] else "torch_dtype"
         ),

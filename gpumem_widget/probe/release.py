@@ -7,6 +7,7 @@ from types import FrameType
 from typing import Any
 
 from gpumem_widget.probe import frames
+from gpumem_widget.probe.exceptions import error_tracebacks
 from gpumem_widget.probe.heap import Heap
 from gpumem_widget.probe.objects import collector_paused, is_a, loaded, referrers
 from gpumem_widget.probe.scope import Scope
@@ -20,7 +21,7 @@ _FOREVER = float("inf")
 def drop_tracebacks(scope: Scope) -> None:
     """Clear the frames of earlier errors, and forget the errors."""
     kept = _users_frames(scope)
-    for traceback in frames.error_tracebacks(scope.errors):
+    for traceback in error_tracebacks(scope.errors):
         for frame, _ in frames.traceback_entries(traceback):
             if id(frame) not in kept and not _may_resume(frame):
                 with suppress(RuntimeError):  # it is still running
@@ -62,7 +63,7 @@ def busy_threads() -> list[str]:
     """Return the names of other threads that may be using the card."""
     stacks = frames.thread_stacks()
     stacks.pop(threading.get_ident(), None)
-    return list(map(frames.thread_name, frames.busy(stacks)))
+    return frames.thread_names(frames.busy(stacks))
 
 
 def capturing_elsewhere() -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
-from gpumem_widget.probe.frames import CallStack
+from gpumem_widget.probe.call import CallStack
 from gpumem_widget.probe.objects import attribute, attributes, descends, is_a, items, peek
 from gpumem_widget.probe.scope import Scope
 from gpumem_widget.probe.tensors import Tensors

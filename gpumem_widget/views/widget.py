@@ -10,8 +10,7 @@ import anywidget
 import ipywidgets
 import traitlets
 
-from gpumem_widget.views.document import Page
-from gpumem_widget.views.html import asset, slot_data, to_html
+from gpumem_widget.views.html import asset
 
 Handler = Callable[[dict[str, Any]], None]
 
@@ -92,8 +91,3 @@ class DashboardWidget(_Carrier):
 def to_json(value: object) -> str:
     """Return compact JSON."""
     return json.dumps(value, separators=(",", ":"))
-
-
-def page_data(page: Page) -> dict[str, object]:
-    """Return a page as the dashboard's tabs take it."""
-    return {"html": to_html(page, styled=False), "slots": slot_data(page)}

@@ -63,6 +63,12 @@ class Case:
         host = self.failure.machine.host
         return host is not None and size < 0.8 * (host.limit - host.used)
 
+    def off_the_card(self, size: int) -> str:
+        """Say where that many bytes could wait. Filling host RAM would kill the kernel."""
+        if self.failure.machine.host is None or self.host_has_room(size):
+            return "on the CPU"
+        return "on disk (host RAM has no room for it)"
+
     def remedy(
         self,
         text: str,

@@ -72,9 +72,9 @@ def change_setting(case: Case) -> Iterator[Remedy]:
         if holder.role_bytes(*STATE_ROLES):
             return  # a model's state has to stay on the card
         yield case.remedy(
-            f"Keep {named(holder)} on the CPU, or allocate it before the large temporaries: its "
-            f"{size(holder.bytes)} pins {size(stranded)}.",
-            *each_tensor(holder, "{}.cpu()"),
+            f"Keep {named(holder)} {case.off_the_card(holder.bytes)}, or allocate it before the "
+            f"large temporaries: its {size(holder.bytes)} pins {size(stranded)}.",
+            *_move([holder] if case.host_has_room(holder.bytes) else [], "{}.cpu()"),
             then="",
             returns=stranded,
             frees=[holder],

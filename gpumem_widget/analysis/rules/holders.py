@@ -139,12 +139,11 @@ def drop_variable(case: Case) -> Iterator[Remedy]:
             delete=deletable(holder)[1:] if clone else (),
             returns=holder.bytes - holder.viewed,
         )
+    place = case.off_the_card(holder.bytes)
     growing = holder.form in _CLEARABLE and (case.cell.in_loop() or holder.kind is Kind.CALL)
-    advice = (
-        " Keep only what you need of each item as you add it, and on the CPU." if growing else ""
-    )
+    advice = f" Keep only what you need of each item as you add it, and {place}." if growing else ""
     if not deletable(holder):
-        what = f"Let go of {named(holder)} sooner, or keep it on the CPU."
+        what = f"Let go of {named(holder)} sooner, or keep it {place}."
         also = (
             f" It is also held by {', '.join(holder.shared_with[:3])}."
             if holder.shared_with
@@ -156,7 +155,7 @@ def drop_variable(case: Case) -> Iterator[Remedy]:
     replaced = holder.root in case.activity.rebinds or holder.form is Form.OPTIMIZER
     if holder.use is Use.MENTIONED and not (growing or replaced or Role.WEIGHTS in holder.roles):
         yield case.remedy(
-            f"The failing code uses {named(holder)}, but not all at once. Keep it on the CPU, and "
+            f"The failing code uses {named(holder)}, but not all at once. Keep it {place}, and "
             'move each batch with `.to("cuda")` as it is needed.',
             *move,
             then="",
