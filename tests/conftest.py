@@ -1,3 +1,4 @@
+import atexit
 import gc
 import os
 import sys
@@ -30,6 +31,12 @@ def run_out(*args, **kwargs):
 """
 
 
+def pytest_collection_finish():
+    # Each shell's end collects garbage, which would otherwise scan every imported library.
+    gc.collect()
+    gc.freeze()
+
+
 @pytest.fixture(autouse=True)
 def _isolated(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
@@ -52,6 +59,7 @@ def bare_shell():
     shell.InteractiveTB.tb = None
     shell.reset()
     shell.cleanup()
+    atexit.unregister(shell.atexit_operations)
     InteractiveShell.clear_instance()
     forget_last_error()
     sys.modules["__main__"] = main

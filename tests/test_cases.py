@@ -9,6 +9,7 @@ import gpumem
 from gpumem_widget.analysis.report import build_report
 from gpumem_widget.api.results import Report
 from gpumem_widget.formats.snapshots import read_device
+from gpumem_widget.model.holders import Holder, Kind, Role
 from gpumem_widget.model.report import Moment
 from tests.support import replay
 from tests.support.cases import check_report, read_case
@@ -59,6 +60,28 @@ def test_with_a_trace_each_setting_is_replayed_before_it_is_advised(trace, verdi
     room = reading["mem_get_info"][0] + sum(segment.size for segment in snapshot.segments)
     remedy = build_report(replace(failure, snapshot=replace(snapshot, room=room))).remedies[0]
     assert verdict in remedy.text
+
+
+def with_graphs_closed(failure):
+    """The evidence as a torch gives it that does not show what a graph saves, such as 2.1."""
+    holders = failure.holdings.holders
+    saved = sum(h.graph for h in holders)
+    rows = [Holder("no Python owner", saved, Kind.UNOWNED, roles={Role.ACTIVATIONS: saved})]
+    for h in holders:
+        roles = {role: n - h.graph * (role is Role.ACTIVATIONS) for role, n in h.roles.items()}
+        rows.append(replace(h, bytes=h.bytes - h.graph, graph=0, roles=roles))
+    holdings = replace(failure.holdings, holders=tuple(rows), opaque_graph=True)
+    return replace(failure, holdings=holdings)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_torch_that_hides_saved_tensors_gets_the_cause_or_a_pointer_but_no_other(name):
+    known, report = build_report(evidence(name)), build_report(with_graphs_closed(evidence(name)))
+    if known.cause == "kept_graph":
+        assert report.cause in ("kept_graph", "card_full")
+        assert any(f"`{known.holders[0].name}` keeps the graph" in note for note in report.notes)
+    else:
+        assert report.cause == known.cause
 
 
 def test_does_not_advise_expandable_segments_on_windows():

@@ -4,7 +4,7 @@ import pytest
 
 from gpumem_widget.model.ledger import HostMemory
 from gpumem_widget.model.units import GiB, MiB
-from tests.support.diagnosis import carry_out, diagnose
+from tests.support.diagnosis import SHOWS_SAVED_TENSORS, carry_out, diagnose
 
 MODEL = """
 class Net(nn.Module):
@@ -54,6 +54,8 @@ CASES = {
 @pytest.mark.parametrize("name", CASES)
 def test_finds_the_cause_and_its_holder(name, shell, run):
     setup, cell, cause, holder = CASES[name]
+    if cause == "kept_graph" and not SHOWS_SAVED_TENSORS:
+        pytest.skip("this torch does not show what a graph saves")
     run(MODEL)
     shell.run_cell(setup, store_history=True)
     report = diagnose(shell, cell)

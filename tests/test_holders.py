@@ -1,6 +1,8 @@
 """The holder search, on real CPU tensors in a real shell."""
 
 import gc
+import sys
+import types
 import weakref
 
 import pytest
@@ -8,6 +10,7 @@ import pytest
 import gpumem
 from gpumem_widget.model.holders import Kind, Role
 from gpumem_widget.model.units import MiB
+from tests.support.diagnosis import needs_saved_tensors
 
 pytestmark = pytest.mark.usefixtures("shell")
 
@@ -83,6 +86,7 @@ model(torch.ones(1, 512)).sum().backward(); optimizer.step()""")
     assert optimizer.frees == optimizer.bytes == 4 * MiB + 8
 
 
+@needs_saved_tensors
 def test_credits_saved_activations_to_the_variable_that_keeps_the_graph(run):
     run("""
 w = nn.Parameter(torch.ones(1)); total = 0
@@ -92,6 +96,7 @@ for _ in range(5):
     assert (total.graph, total.passes) == (5 * MiB, 5)
 
 
+@needs_saved_tensors
 def test_reads_a_graph_without_running_its_unpack_hooks(run, shell):
     run("""
 unpacked = []
@@ -137,12 +142,10 @@ box[0] = Node(); box[0].me, box[0].t = box[0], blob(4)""")
     assert all(holder.kind is not Kind.GARBAGE for holder in rows().values())
 
 
-def test_names_a_library_global(run):
-    run("import json; json._kept = {'k': [blob(4)]}")
-    try:
-        assert rows()['json._kept["k"]'].kind is Kind.LIBRARY
-    finally:
-        run("del json._kept")
+def test_names_a_library_global(run, monkeypatch):
+    monkeypatch.setitem(sys.modules, "library", types.ModuleType("library"))
+    run("import library; library._kept = {'k': [blob(4)]}")
+    assert rows()['library._kept["k"]'].kind is Kind.LIBRARY
 
 
 def test_finds_locals_on_another_thread_and_lets_them_die_on_time(run, shell):
@@ -214,6 +217,7 @@ import weakref; dead = weakref.proxy(Table())""")
 
 @pytest.mark.filterwarnings("ignore")
 def test_survives_every_kind_of_tensor(run):
+    pytest.importorskip("torch.testing._internal.two_tensor")
     run("""
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.testing._internal.two_tensor import TwoTensor

@@ -45,7 +45,7 @@ def test_a_report_stands_where_the_traceback_would(player, said, bare_shell, mod
     )
     assert "Cell 2, line 2, in step:" in shown
     assert "Traceback" not in shown
-    assert type(said.error) is torch.OutOfMemoryError
+    assert type(said.error) is torch.cuda.OutOfMemoryError
     assert (sys.last_value, bare_shell.InteractiveTB.tb) == (said.error, sys.last_traceback)
     assert "card.fail()" in gpumem.last_oom().traceback
     assert "expandable_segments:True to avoid" in said("%tb")

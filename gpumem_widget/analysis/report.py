@@ -6,10 +6,11 @@ from dataclasses import replace
 from gpumem_widget.analysis import sizing
 from gpumem_widget.analysis.arithmetic import request_arithmetic
 from gpumem_widget.analysis.causes import NEED, Verdict, judge, short_by, should_have_fitted
-from gpumem_widget.analysis.evidence import describe
+from gpumem_widget.analysis.evidence import describe, named
 from gpumem_widget.analysis.holdings import block_names, condense
 from gpumem_widget.analysis.rules import remedies
 from gpumem_widget.analysis.segment_map import build_map
+from gpumem_widget.analysis.shares import unseen_graphs
 from gpumem_widget.model.activity import Activity
 from gpumem_widget.model.holders import Kind
 from gpumem_widget.model.ledger import Ledger, card_label
@@ -23,7 +24,7 @@ from gpumem_widget.model.report import (
     Remedy,
     Report,
 )
-from gpumem_widget.model.units import size
+from gpumem_widget.model.units import count, size
 
 HOLDER_ROWS = 30
 BLOCK_ROWS = 16
@@ -238,5 +239,13 @@ def _notes(failure: Failure) -> Iterator[str]:
             "The search for holders ran out of time, so this list is partial. `%gpumem who` takes"
             " longer."
         )
+    if holdings and holdings.bytes_of(Kind.UNOWNED) > (ledger.allocated or 0) // 10:
+        for holder in unseen_graphs(holdings, failure.activity)[:1]:
+            yield (
+                f"{named(holder)} keeps the graph of {count(holder.passes, 'earlier forward pass')}"
+                ", and torch does not show all that it saves. Unless `backward()` has run on it,"
+                f" part of the {size(holdings.bytes_of(Kind.UNOWNED))} with no Python owner is its"
+                " own: store `.detach()` or `.item()`, or use `torch.no_grad()`."
+            )
     if (failure.still_held or 0) > (ledger.total or 0) // 1000 and failure.machine.notebook:
         yield f"The failed call still holds {size(failure.still_held)}. `%gpumem free` releases it."

@@ -35,8 +35,12 @@ class Share:
 def sort_holders(holdings: Holdings, activity: Activity) -> dict[Cause, list[Share]]:
     """Return each cause's shares, largest first. Bytes that nothing explains are `card_full`."""
     totals: dict[Cause, dict[int, int]] = defaultdict(lambda: defaultdict(int))
+    piled_up = any(h.passes > _PASSES_IN_ONE_STEP for h in unseen_graphs(holdings, activity))
     for position, holder in enumerate(holdings.holders):
-        for cause, size in _split(holder, activity):
+        # What graphs keep unseen may be this step's, or that of the earlier ones.
+        unsure = piled_up and holder.kind is Kind.UNOWNED
+        parts = _split(holder, activity, holdings.opaque_graph)
+        for cause, size in [(Cause.CARD_FULL, holder.bytes)] if unsure else parts:
             if size > 0:
                 totals[cause][position] += size
     return {
@@ -48,7 +52,17 @@ def sort_holders(holdings: Holdings, activity: Activity) -> dict[Cause, list[Sha
     }
 
 
-def _split(holder: Holder, activity: Activity) -> Iterator[tuple[Cause, int]]:
+def unseen_graphs(holdings: Holdings, activity: Activity) -> list[Holder]:
+    """Return the holders of earlier steps' graphs that torch would not open, longest first."""
+    found = [
+        holder
+        for holder in holdings.holders
+        if holdings.opaque_graph and holder.passes and not _is_this_step(holder, activity)
+    ]
+    return sorted(found, key=lambda holder: -holder.passes)
+
+
+def _split(holder: Holder, activity: Activity, opaque: bool) -> Iterator[tuple[Cause, int]]:
     if holder.kind in _BY_KIND:
         yield _BY_KIND[holder.kind], holder.bytes
         return
@@ -59,14 +73,14 @@ def _split(holder: Holder, activity: Activity) -> Iterator[tuple[Cause, int]]:
         yield waste, state
     else:
         yield from ((cause, holder.roles.get(role, 0)) for role, cause in _BY_ROLE.items())
-    rest = holder.bytes - state
+    rest, has_graph = holder.bytes - state, holder.graph or (opaque and holder.passes)
     if unnamed:
         yield Cause.CARD_FULL if Role.OTHER in holder.roles else Cause.ACTIVATIONS, rest
     elif holder.kind is Kind.THREAD:
         # The failure may be in a worker that this thread is waiting for.
         yield Cause.VARIABLE, min(rest, holder.role_bytes(Role.OTHER))
         yield Cause.ACTIVATIONS, rest - holder.role_bytes(Role.OTHER)
-    elif holder.graph > rest // 2 or (holder.graph and _is_this_step(holder, activity)):
+    elif holder.graph > rest // 2 or (has_graph and _is_this_step(holder, activity)):
         yield Cause.ACTIVATIONS if _is_this_step(holder, activity) else Cause.KEPT_GRAPH, rest
     else:
         needed = min(rest, holder.in_step)

@@ -2,6 +2,9 @@
 
 from dataclasses import replace
 
+import pytest
+import torch
+
 from gpumem_widget.analysis.report import build_report
 from gpumem_widget.api.monitor import current
 from gpumem_widget.model.activity import Machine
@@ -14,11 +17,14 @@ from gpumem_widget.probe.frames import traceback_entries
 from gpumem_widget.probe.holders import find_holders
 from gpumem_widget.probe.objects import collector_paused
 
+SHOWS_SAVED_TENSORS = hasattr(torch._C._autograd.SavedTensor, "data")
+needs_saved_tensors = pytest.mark.skipif(
+    not SHOWS_SAVED_TENSORS, reason="this torch does not show what a graph saves"
+)
+
 
 def diagnose(shell, cell, *, requested=None, headroom=0.0, **machine):
     """Run a cell that calls `run_out()`, and return the report for that moment."""
-    import torch
-
     seen = {}
 
     def run_out(*_, **__):

@@ -44,7 +44,7 @@ class Player:
         reading = self.readings[device]
         if reading["observer_args"] and self.listener:
             self.listener(device, *reading["observer_args"][1:])
-        kind = torch.OutOfMemoryError if reading["observer_args"] else RuntimeError
+        kind = torch.cuda.OutOfMemoryError if reading["observer_args"] else RuntimeError
         raise kind(reading["message"].replace("GPU 0", f"GPU {device}"))
 
 
