@@ -20,7 +20,7 @@ def observe():
     return torch.rand(CARD >> 21, 1024, device="cuda")
 
 # %% oom
-for t in range(2000):
+for _ in range(2000):
     state = observe()
     agent.memory.append(Transition(state, agent.act(state), 1.0))
 

@@ -8,7 +8,7 @@ from torch import nn
 CARD = torch.cuda.get_device_properties(0).total_memory
 def trial(rate):
     work = torch.zeros(int(CARD * 0.22) // 4, device="cuda")
-    raise ValueError(f"diverged at {rate}")
+    raise ValueError(f"diverged at {rate}, on {len(work)} values")
 failures = []
 for rate in (1, 2, 3, 4):
     try:
