@@ -31,12 +31,6 @@ def run_out(*args, **kwargs):
 """
 
 
-def pytest_collection_finish():
-    # Each shell's end collects garbage, which would otherwise scan every imported library.
-    gc.collect()
-    gc.freeze()
-
-
 @pytest.fixture(autouse=True)
 def _isolated(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
@@ -64,6 +58,7 @@ def bare_shell():
     forget_last_error()
     sys.modules["__main__"] = main
     gc.collect()
+    gc.freeze()  # or every later collection would scan each library that has been imported
 
 
 @pytest.fixture

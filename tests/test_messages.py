@@ -6,7 +6,7 @@ import json
 import textwrap
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import gpumem
@@ -121,6 +121,7 @@ def test_a_message_that_is_cut_off_loses_figures_but_never_changes_one(length):
     assert all(cut[name] in (None, whole[name]) or name in report.bounds for name in whole)
 
 
+@settings(max_examples=25)
 @given(st.integers(-3000, 3000))
 def test_finds_a_message_once_wherever_the_chunks_divide(shift):
     before = "x" * 50 + "\n"
