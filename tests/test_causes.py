@@ -4,7 +4,7 @@ import pytest
 
 from gpumem_widget.model.ledger import HostMemory
 from gpumem_widget.model.units import GiB, MiB
-from tests.support.diagnosis import SHOWS_SAVED_TENSORS, carry_out, diagnose
+from tests.support.diagnosis import SHOWS_SAVED_TENSORS, carry_out, diagnose, needs_saved_tensors
 
 MODEL = """
 class Net(nn.Module):
@@ -25,6 +25,12 @@ def batch(n): return torch.ones(n, 64)
 """
 BIG = "model = Net(1024); optimizer = torch.optim.Adam(model.parameters())\n"
 STEP = "model(torch.ones(1, 1024)).sum().backward(); optimizer.step()\n"
+FOLD = """
+def fold(k):
+    net = fail_at(Net(512)) if k == 4 else Net(512)
+    net(torch.ones(1, 512)).sum().backward()
+    return net
+"""
 
 CASES = {
     "a batch that is too large": ("fail_at(model.layers[3]);", "model(batch(8192)).sum().backward()", "activations", None),
@@ -46,6 +52,12 @@ CASES = {
     "Adam's state": (BIG + STEP + "optimizer.register_step_post_hook(run_out);", STEP, "optimizer_state", "optimizer"),
     "gradients": ("model = Net(1024); model.layers[1][0].weight.register_hook(run_out);", "model(torch.ones(1, 1024)).sum().backward()", "gradients", "model"),
     "weights": ("", "model = Net(1024)\nmodel._apply(lambda t: run_out() or t);", "weights", "model"),
+    "the models of earlier folds": (FOLD + "results = {}", "for k in range(5):\n    results[k] = fold(k), 0.9\nprint(results)", "variable", "results[0]"),
+    "models listed before they train": ("models = []", "for k in range(5):\n    net = Net(512); models.append(net)\n    (fail_at(net) if k == 4 else net)(torch.ones(1, 512)).sum().backward()", "variable", "models"),
+    "folds in a function's list": (FOLD + "def f():\n    nets = []\n    for k in range(5): nets.append(fold(k))", "f()", "variable", "nets"),
+    "folds in an object's list": (FOLD + "class Study:\n    def run(self):\n        for k in range(5): self.nets.append(fold(k))\nstudy = Study(); study.nets = []", "study.run()", "variable", "study.nets"),
+    "an unrolled recurrence": ("class Unrolled(Net):\n    def forward(self, x): return torch.stack([self.layers(x) for _ in range(30)])\nmodel = Unrolled(); fail_at(model.layers, 20);", "[model(batch(512))]", "activations", None),
+    "an ensemble that is read": ("members = []", "for k in range(4): members.append(Net(512))\nfail_at(members[3])\nfor m in members: m(torch.ones(1, 512))", "weights", "members"),
     "an old traceback": ("def f():\n    features = blob(8)\n    1 / 0\nf()", "x = blob(1); run_out()", "stale_traceback", "features"),
     "the output history": ("blob(8)", "run_out()", "output_history", "Out[2]"),
 }  # fmt: skip
@@ -111,6 +123,50 @@ def test_never_advises_host_ram_that_is_not_there(shell, run, cell):
     report = diagnose(shell, cell, host=HostMemory(GiB - MiB, GiB))
     assert "on disk" in report.remedies[0].text
     assert not any("CPU" in r.text or ".cpu()" in (r.code or "") for r in report.remedies)
+
+
+def test_halving_one_model_does_not_claim_anothers_bytes(shell, run):
+    run(MODEL + "teacher = Net(1024); student = fail_at(Net(1024, 1))")
+    report = diagnose(shell, "x = torch.ones(1, 1024)\nstudent(x)\nteacher(x);")
+    assert report.remedies[0].returns == (1024 * 1024 + 1024) * 2
+
+
+@pytest.mark.parametrize(
+    ("setup", "cell", "cause"),
+    [
+        ("fail_at(model.requires_grad_(False), 20);", "torch.cat([model(batch(2048)) for _ in range(30)])", "variable"),
+        ("fail_at(model.requires_grad_(False), 20);", "{k: model(batch(2048)) for k in range(30)}", "variable"),
+        (FOLD, "nets = list(fold(k) for k in range(5))", "variable"),
+        pytest.param("fail_at(model, 20);", "[model(batch(512)) for _ in range(30)]", "kept_graph", marks=needs_saved_tensors),
+    ],
+)  # fmt: skip
+def test_what_a_comprehension_has_gathered_is_not_one_step(shell, run, setup, cell, cause):
+    run(MODEL + setup)
+    report = diagnose(shell, cell, strays=True)
+    assert report.cause == cause
+    assert "`[...]` in the comprehension on line 1" in report.summary
+
+
+@pytest.mark.parametrize(
+    ("setup", "cell"),
+    [
+        ("data = torch.utils.data.TensorDataset(batch(65536)); loader = torch.utils.data.DataLoader(data, 64)", "for (x,) in loader: model(x)"),
+        ("outputs = batch(65536)", "for i in range(9): outputs[i] = model(batch(1)).detach()"),
+    ],
+)  # fmt: skip
+def test_does_not_delete_what_the_cell_goes_on_to_use(shell, run, setup, cell):
+    run(f"{MODEL}fail_at(model); {setup}")
+    remedy = diagnose(shell, cell).remedies[0]
+    assert "Keep it on the CPU" in remedy.text
+    assert "del " not in (remedy.code or "")
+
+
+@needs_saved_tensors
+def test_does_not_advise_detaching_a_sum_that_backward_is_called_on(shell, run):
+    run(MODEL + "fail_at(model, 20);")
+    cell = "loss = 0\nfor _ in range(30): loss += model(batch(512)).sum()\nloss.backward()"
+    (remedy,) = diagnose(shell, cell).remedies
+    assert remedy.text.startswith("Call `backward()` on each term inside the loop")
 
 
 def test_clones_small_views(shell, run):

@@ -2,7 +2,7 @@
 
 from gpumem_widget.analysis.causes import Finding, Verdict, empty_card, should_have_fitted
 from gpumem_widget.analysis.pins import main_pins
-from gpumem_widget.model.holders import NAMELESS_KINDS, Form, Holder, Kind, Role
+from gpumem_widget.model.holders import NAMELESS_KINDS, Form, Holder, Kind, Role, Use
 from gpumem_widget.model.ledger import Process
 from gpumem_widget.model.report import NATIVE_LIBRARY, PYTORCH, Cause, Failure, Moment
 from gpumem_widget.model.units import count, one_line, size
@@ -127,6 +127,8 @@ def _held(finding: Finding, holder: Holder, failure: Failure) -> str:
         text += ": the weights and state of a model that no variable names any more"
     elif failure.activity.facts.on("trainer.evaluating") and holder.root == "all_preds":
         text += ": Trainer gathers the logits of the whole evaluation set on the GPU"
+    elif holder.form is Form.TENSOR and holder.use in (Use.MENTIONED, Use.PILED):
+        text += ", which this step does not need all at once"
     else:
         text += ", which this step does not need"
     rest = finding.bytes - finding.shares[0].bytes

@@ -103,7 +103,7 @@ def _unneeded_state(holder: Holder, activity: Activity) -> Cause | None:
         # Parts that the same cell or function has just built belong to what it is building.
         return None if holder.root in activity.fresh or holder.kind is Kind.CALL else Cause.VARIABLE
     orphaned = holder.form is Form.OPTIMIZER and has_weights
-    return Cause.VARIABLE if orphaned or holder.use is Use.IDLE else None
+    return Cause.VARIABLE if orphaned or holder.use in (Use.IDLE, Use.PILED) else None
 
 
 def _is_this_step(holder: Holder, activity: Activity) -> bool:

@@ -5,10 +5,9 @@ import copy
 import operator
 from collections.abc import Callable, Collection, Iterator, Mapping
 
-from gpumem_widget.analysis.source import parse, statements_at, targets
+from gpumem_widget.analysis.source import LOOPS, parse, statements_at, targets
 
 _MOST_LINES = 60
-_LOOPS = (ast.For, ast.While, ast.AsyncFor)
 _REDUCTIONS = frozenset(
     ["argmin", "argmax", "amin", "amax", "sum", "mean", "any", "all", "logsumexp", "norm"]
 )
@@ -100,9 +99,15 @@ class CellCode:
         nodes = (node for statement in self._body for node in ast.walk(statement))
         return any(isinstance(node, ast.Call) and _callee(node) in names for node in nodes)
 
+    def calls_on(self, name: str, method: str) -> bool:
+        """Whether a statement after the failing one calls a method of that name's."""
+        nodes = (node for s in self._body[self._failed + 1 :] for node in ast.walk(s))
+        calls = (node for node in nodes if isinstance(node, ast.Call))
+        return any(ast.unparse(call.func) == f"{name}.{method}" for call in calls)
+
     def in_loop(self) -> bool:
         """Whether the failing line is inside a loop of the cell."""
-        return any(isinstance(s, _LOOPS) for s in self._chain(self._body))
+        return any(isinstance(s, LOOPS) for s in self._chain(self._body))
 
     def _chain(self, body: list[ast.stmt]) -> list[ast.stmt]:
         return statements_at(body[self._failed], self._line) if body else []
@@ -133,7 +138,7 @@ class CellCode:
     def collecting(self) -> str | None:
         """Call `gc.collect()` at the top of the innermost loop around the failing line."""
         body = self._copy()
-        loops = [s for s in self._chain(body) if isinstance(s, _LOOPS)]
+        loops = [s for s in self._chain(body) if isinstance(s, LOOPS)]
         if not loops:
             return None
         loops[-1].body.insert(0, ast.Expr(_expression("gc.collect()")))

@@ -5,7 +5,10 @@ import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+LOOPS = (ast.For, ast.While, ast.AsyncFor)
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef)
+_COMPREHENSIONS = (ast.ListComp, ast.DictComp, ast.GeneratorExp)
+_ADDERS = ("append", "appendleft", "add", "extend", "insert")
 
 
 @dataclass(frozen=True)
@@ -17,6 +20,10 @@ class Names:
     """Names that the statement passes whole, in the order written."""
     fresh: frozenset[str] = frozenset()
     mentioned: frozenset[str] = frozenset()
+    piles: frozenset[str] = frozenset()
+    """The names and `.attributes` that the statement, or the loop around it, only adds to."""
+    collects: bool = False
+    """Whether the statement has a comprehension, whose result so far has no name."""
 
 
 def parse(source: str) -> ast.Module | None:
@@ -54,6 +61,7 @@ def names_at(source: str, line: int) -> Names:
     if tree is None or not chain:
         return Names()
     scope = next((s for s in reversed(chain) if isinstance(s, _SCOPES)), tree)
+    inside = chain[chain.index(scope) :] if isinstance(scope, ast.stmt) else chain
     # Of a compound statement, only the header was running.
     parts = [chain[-1]]
     if hasattr(chain[-1], "body"):
@@ -70,4 +78,23 @@ def names_at(source: str, line: int) -> Names:
             n.id for n in names if isinstance(n.ctx, ast.Store) and n.lineno < chain[-1].lineno
         ),
         mentioned=frozenset(n.id for n in names if isinstance(n.ctx, ast.Load)),
+        piles=_piles(next((s for s in inside if isinstance(s, LOOPS)), chain[-1])),
+        collects=any(isinstance(node, _COMPREHENSIONS) for node in nodes),
     )
+
+
+def _piles(statement: ast.stmt) -> frozenset[str]:
+    nodes = list(ast.walk(statement))
+    receivers = set()
+    for node in nodes:
+        if isinstance(node, ast.Attribute) and node.attr in _ADDERS:
+            receivers.add(_unsubscripted(node.value))
+        elif isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store):
+            receivers.add(_unsubscripted(node))
+    labels: dict[ast.AST, str] = {n: n.id for n in nodes if isinstance(n, ast.Name)}
+    labels |= {n: f".{n.attr}" for n in nodes if isinstance(n, ast.Attribute)}
+    return frozenset(labels.values()) - {text for n, text in labels.items() if n not in receivers}
+
+
+def _unsubscripted(node: ast.AST) -> ast.AST:
+    return _unsubscripted(node.value) if isinstance(node, ast.Subscript) else node

@@ -67,6 +67,7 @@ class Use(Word):
 
     RUNNING = "running"
     MENTIONED = "mentioned"
+    PILED = "only added to"
     IDLE = "idle"
 
 

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from statistics import median_low
 from types import FrameType, FunctionType, MethodType
 
@@ -11,7 +11,7 @@ from gpumem_widget.model.units import shape
 from gpumem_widget.probe.claims import Claims, Graph, Path
 from gpumem_widget.probe.heap import Heap, Sort
 from gpumem_widget.probe.objects import class_name, is_a, is_plain_dict, items, peek
-from gpumem_widget.probe.roots import Root
+from gpumem_widget.probe.roots import UNNAMED_RESULTS, Root
 
 _KV_NAME = re.compile(r"past_key_value|kv_?cache|(?:key|value|\bk|\bv)_cache", re.IGNORECASE)
 _LASTING = (Kind.VARIABLE, Kind.LIBRARY, Kind.THREAD)
@@ -46,8 +46,12 @@ class Attribution:
         self.roles = self._state_roles()
         self.in_step = self._step_addresses()
 
-    def holdings(self, pools: Mapping[tuple[int, int], int]) -> Holdings:
-        """Return the holders. `pools` gives the cached free bytes of each private pool."""
+    def holdings(self, pools: Mapping[tuple[int, int], int], piles: Collection[str]) -> Holdings:
+        """Return the holders.
+
+        `pools` gives the cached free bytes of each private pool, and `piles` the names and
+        `.attributes` that the failing code only adds to.
+        """
         rows, in_graph = self._rows()
         parts = [path for path in rows if path.parent is not None]
         cut = {(path.parent or 0, path.key) for path in parts}
@@ -57,6 +61,8 @@ class Attribution:
         bits = {id(owner): 1 << index for index, owner in enumerate([*self.roots, *parts])}
         passing = sum(1 << index for index, (_, kind) in enumerate(names) if kind is Kind.CALL)
         uses, passes = self._uses(bits), self._passes()
+        running = sum(bits[id(root)] for root in self.roots if root.running)
+        named = sum(bits[id(r)] for r in self.roots if r.mentioned and r.kind is Kind.VARIABLE)
         holders = []
         for path, addresses in rows.items():
             own, masks = bits[id(path.root)], self.masks
@@ -67,9 +73,15 @@ class Attribution:
                 own, masks = sum({bits[id(part)] for part in (path, *inner)}), part_masks
             # The running call's own references end with it.
             foreign = ~(own | passing)
-            shared = 0
+            shared = reached = 0
             for address in addresses:
                 shared |= masks[address] & foreign
+                reached |= self.masks[address]
+            use = uses.get(id(path.root), Use.IDLE)
+            if _is_pile(path.name, piles) and not reached & running:
+                use = Use.PILED
+            elif use is Use.IDLE and reached & named and addresses[0] not in self.roles:
+                use = Use.MENTIONED  # as a data set is, through its loader
             holders.append(
                 self._holder(
                     path,
@@ -78,7 +90,7 @@ class Attribution:
                     shared_with=dict.fromkeys(names[index][0] for index in _set_bits(shared)),
                     graph=sum(self.sizes[a] for a in addresses if a in in_graph),
                     passes=passes.get(path, 0),
-                    use=uses.get(id(path.root), Use.IDLE),
+                    use=use,
                 )
             )
         lasting = sum(bits[id(root)] for root in self.roots if root.kind in _LASTING)
@@ -368,6 +380,12 @@ class Attribution:
                 shared_with=tuple(dict.fromkeys(others)),
                 type_name=class_name(type(self.heap.objects[keys[0]])),
             )
+
+
+def _is_pile(name: str, piles: Collection[str]) -> bool:
+    """Whether a name, less any keys, is one of the piles or ends in one."""
+    whole = name.partition("[")[0]
+    return name == UNNAMED_RESULTS or whole in piles or f".{whole.rpartition('.')[2]}" in piles
 
 
 def _set_bits(mask: int) -> Iterator[int]:

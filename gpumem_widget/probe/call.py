@@ -111,6 +111,27 @@ class CallStack:
                 found.update(function.__code__.co_names)
         return found
 
+    @cached_property
+    def piles(self) -> set[str]:
+        """The names and `.attributes` that the code around the step only adds to."""
+        uses = self.names.values()
+        read = {name for names in uses for name in names.mentioned - names.piles}
+        return {
+            name for i, names in self.names.items() if self._outside(i) for name in names.piles
+        } - read
+
+    def comprehension(self) -> str | None:
+        """Say where a comprehension is gathering the results of one step after another."""
+        collecting = [index for index, names in self.names.items() if names.collects]
+        if self.step_start is None or self.phase is Phase.LOADING:
+            return None
+        if not collecting or not all(map(self._outside, collecting)):
+            return None
+        return f"the comprehension on line {self.entries[collecting[0]][1]}"
+
+    def _outside(self, index: int) -> bool:
+        return self.step_start is None or index < self.step_start
+
     def line(self, index: int, scope: Scope) -> Line:
         """Return the line that a frame is at."""
         frame, number = self.entries[index]

@@ -64,12 +64,13 @@ def find_holders(
             named = {address for storages in heap.storages.values() for address, _ in storages}
             worth = sum(blocks.values()) // 50 if blocks else 0
             if blocks is None or sum(n for a, n in blocks.items() if a not in named) > worth:
-                roots += find_strays(heap, deadline, worth)
+                roots += find_strays(heap, deadline, worth, call.comprehension())
         pools = Counter[tuple[int, int]]()
         for segment in segments or ():
             if segment.pool is not None:
                 pools[segment.pool] += sum(length for _, length in gaps(segment))
-        return Attribution(heap, roots, blocks, step_role(call.phase)).holdings(pools)
+        attribution = Attribution(heap, roots, blocks, step_role(call.phase))
+        return attribution.holdings(pools, call.piles)
 
 
 def _variables(scope: Scope, call: CallStack, tensors: Tensors) -> Iterator[Root]:

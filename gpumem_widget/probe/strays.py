@@ -1,4 +1,4 @@
-"""Tensors that none of the user's names reach: a library's globals, or garbage.
+"""Tensors that none of the user's names reach: a library's, a comprehension's, or garbage.
 
 The search climbs from the largest of them with `gc.get_referrers`. It never takes
 `gc.get_objects()`, whose list breaks any other thread that is building a tuple.
@@ -16,7 +16,7 @@ from gpumem_widget.model.holders import Kind
 from gpumem_widget.probe.frames import is_plumbing
 from gpumem_widget.probe.heap import Heap, Sort
 from gpumem_widget.probe.objects import class_module, class_name, is_a, items, referrers
-from gpumem_widget.probe.roots import Root
+from gpumem_widget.probe.roots import UNNAMED_RESULTS, Root
 
 _AT_ONCE = 12
 """Each `get_referrers` call costs a pass over the heap for every object that it is asked about."""
@@ -26,8 +26,11 @@ _MAX_CLOSURE = 300_000
 Objects = dict[int, Any]
 
 
-def find_strays(heap: Heap, deadline: float, worth: int) -> list[Root]:
-    """Return roots for stray tensors, and walk them, while more than `worth` bytes are stray."""
+def find_strays(heap: Heap, deadline: float, worth: int, comprehension: str | None) -> list[Root]:
+    """Return roots for stray tensors, and walk them, while more than `worth` bytes are stray.
+
+    `comprehension` says where one is running: only the interpreter's stack refers to its result.
+    """
     roots: list[Root] = []
     lost, sizes = _lost_tensors(heap)
     while sum(sizes[key] for key in lost) > worth:
@@ -35,7 +38,7 @@ def find_strays(heap: Heap, deadline: float, worth: int) -> list[Root]:
             heap.complete = False
             break
         found, explored = _climb(
-            heap, lost, sorted(lost, key=sizes.__getitem__)[-_AT_ONCE:], deadline
+            heap, lost, sorted(lost, key=sizes.__getitem__)[-_AT_ONCE:], deadline, comprehension
         )
         heap.walk([root.value for root in found], deadline)
         roots += found
@@ -56,7 +59,7 @@ def _lost_tensors(heap: Heap) -> tuple[Objects, dict[int, int]]:
 
 
 def _climb(
-    heap: Heap, lost: Objects, start: list[int], deadline: float
+    heap: Heap, lost: Objects, start: list[int], deadline: float, comprehension: str | None
 ) -> tuple[list[Root], set[int]]:
     """Return the roots above some tensors, and the ids of all that was seen on the way."""
     above: Objects = {key: lost[key] for key in start}
@@ -67,6 +70,8 @@ def _climb(
         if not level or roots or time.monotonic() > deadline or _garbage(heap, above, lost)[0]:
             break
     garbage, explored = _garbage(heap, above, lost)
+    if comprehension and not (level or roots or garbage):
+        roots += [Root(UNNAMED_RESULTS, top, Kind.CALL, comprehension) for top in _tops(above)]
     if garbage:
         # Garbage comes in herds: one more pass finds every other instance of the same classes.
         above.update(_peers(heap, garbage))
@@ -110,6 +115,13 @@ def _referrers(
             above[key] = parent
             following.append(key)
     return following
+
+
+def _tops(above: Objects) -> list[object]:
+    """Return the lists and dicts of several items that none of the other objects refers to."""
+    inner = set(map(id, gc.get_referents(*above.values())))
+    tops = (value for key, value in above.items() if key not in inner)
+    return [top for top in tops if (type(top) is list or type(top) is dict) and len(top) > 3]
 
 
 def _closure(heap: Heap, start: Objects) -> Objects:

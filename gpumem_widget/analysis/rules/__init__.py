@@ -21,6 +21,7 @@ RULES: tuple[Rule, ...] = (
     # Best first: what costs nothing, then the library's own setting, then general advice.
     vllm.earlier_engine,
     holders.release,
+    card.unmeant_broadcast,
     step.no_grad,
     peft.kbit_upcast,
     peft.merge_in_place,

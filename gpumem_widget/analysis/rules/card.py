@@ -37,6 +37,21 @@ _LIBRARY_ADVICE = {
 }
 
 
+@applies_to(Cause.REQUEST_TOO_LARGE, Cause.ACTIVATIONS)
+def unmeant_broadcast(case: Case) -> Iterator[Remedy]:
+    found = factors(case.failure)
+    if found is None or len(found[0]) != 2 or found[0][0] != found[0][1]:
+        return
+    n, by_shape = found[0][0], {t.shape: t.name for t in reversed(case.activity.operands)}
+    column, row = by_shape.get((n, 1)), by_shape.get((n,))
+    if column and row:
+        yield case.remedy(
+            f"`{column}` is {n:,} × 1 and `{row}` is {n:,}, and those shapes broadcast to {n:,} ×"
+            f" {n:,}. If you meant to pair them row by row, use `{column}.squeeze(1)`.",
+            returns=(n * n - n) * found[1],
+        )
+
+
 @applies_to(Cause.REQUEST_TOO_LARGE)
 def split_request(case: Case) -> Iterator[Remedy]:
     failure = case.failure

@@ -108,6 +108,16 @@ def drop_graph(case: Case) -> Iterator[Remedy]:
         if all(n != h.name or not each_tensor(h, "") for h in holders)
     ]
     returns = sum(h.graph for h in holders)
+    if case.cell.calls_on(holder.name, "backward"):
+        yield case.remedy(
+            f"Call `backward()` on each term inside the loop, in place of once on {named(holder)}."
+            " The gradients add up to the same, and each graph is freed at once.",
+            *detach,
+            then="",
+            free=True,
+            returns=returns,
+        )
+        return
     trains = case.cell.calls("backward", "step") or case.facts.on("model.training")
     if not trains:
         yield case.remedy(
@@ -141,28 +151,33 @@ def drop_variable(case: Case) -> Iterator[Remedy]:
         )
     place = case.off_the_card(holder.bytes)
     growing = holder.form in _CLEARABLE and (case.cell.in_loop() or holder.kind is Kind.CALL)
+    models = [h for h in holders if h.use is Use.PILED and Role.WEIGHTS in h.roles]
+    growing |= holder in models
     advice = f" Keep only what you need of each item as you add it, and {place}." if growing else ""
     if not deletable(holder):
         what = f"Let go of {named(holder)} sooner, or keep it {place}."
+        if growing:
+            what = f"Keep only what you need of each item in {named(holder)}, and {place}."
         also = (
             f" It is also held by {', '.join(holder.shared_with[:3])}."
             if holder.shared_with
             else ""
         )
-        yield case.remedy(what + also + advice, returns=case.finding.shares[0].bytes)
+        yield case.remedy(what + also, returns=case.finding.shares[0].bytes)
         return
     move = each_tensor(holder, "{}.cpu()") if case.host_has_room(holder.bytes) else []
     replaced = holder.root in case.activity.rebinds or holder.form is Form.OPTIMIZER
-    if holder.use is Use.MENTIONED and not (growing or replaced or Role.WEIGHTS in holder.roles):
+    used = holder.use in (Use.MENTIONED, Use.PILED)
+    if used and not (growing or replaced or Role.WEIGHTS in holder.roles):
         yield case.remedy(
-            f"The failing code uses {named(holder)}, but not all at once. Keep it {place}, and "
-            'move each batch with `.to("cuda")` as it is needed.',
+            f"The cell uses {named(holder)}, but the failing step does not need all of it. Keep it "
+            f'{place}, and move each part with `.to("cuda")` as it is needed.',
             *move,
             then="",
             returns=holder.bytes,
         )
         return
-    going = [h for h in holders if deletable(h) and (h is holder or not growing)]
+    going = [h for h in holders if deletable(h) and (h is holder or h in models or not growing)]
     emptied = [h for h in going if h.form in _CLEARABLE and (growing or h.name != h.root)]
     cached = [h for h in going if h.type_name == "_lru_cache_wrapper"]
     kept = {h.name for h in (*emptied, *cached)}
@@ -171,7 +186,7 @@ def drop_variable(case: Case) -> Iterator[Remedy]:
     listed = ", ".join(f"`{name}`" for name in [*sorted(kept), *delete][:6])
     yield case.remedy(
         f"{'Empty' if not delete else 'Delete'} {listed} if you no longer need"
-        f" it.{warning}{advice}",
+        f" {'it' if len(kept) + len(delete) == 1 else 'them'}.{warning}{advice}",
         *(f"{h.name}.clear()" for h in emptied),
         *(f"{h.name}.cache_clear()" for h in cached),
         delete=delete,

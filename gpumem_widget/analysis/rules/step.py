@@ -149,6 +149,13 @@ def lighter_optimizer(case: Case) -> Iterator[Remedy]:
     )
 
 
+def _own_state(case: Case) -> int:
+    """Return the running model's weights and gradients on the card, which others may share."""
+    weights = min(case.facts.number("model.bytes"), case.verdict.bytes_of(Cause.WEIGHTS))
+    trained = case.facts.number("model.trainable_bytes")
+    return weights + min(trained, case.verdict.bytes_of(Cause.GRADIENTS))
+
+
 @applies_to(*STATE)
 def half_weights(case: Case) -> Iterator[Remedy]:
     facts = case.facts
@@ -184,7 +191,7 @@ def half_weights(case: Case) -> Iterator[Remedy]:
         f"{size(weights // 2)} in place of {size(weights)}. Rounding them cannot be undone.",
         *([f"{name}.zero_grad()", f"{name}.to({dtype});"] if name else []),
         then=resumed if name else None,
-        returns=case.verdict.bytes_of(Cause.WEIGHTS, Cause.GRADIENTS) // 2,
+        returns=_own_state(case) // 2,
     )
 
 
@@ -195,7 +202,8 @@ def train_less(case: Case) -> Iterator[Remedy]:
         yield case.remedy(
             "Train fewer parameters, with LoRA or by freezing layers: gradients take"
             f" {size(trained)}, and Adam's state {size(2 * trained)} more.",
-            returns=case.verdict.bytes_of(Cause.GRADIENTS, Cause.OPTIMIZER_STATE),
+            returns=min(trained, case.verdict.bytes_of(Cause.GRADIENTS))
+            + min(2 * trained, case.verdict.bytes_of(Cause.OPTIMIZER_STATE)),
         )
 
 

@@ -1,6 +1,7 @@
 # A prediction of shape (n, 1) less a target of shape (n,) makes an n by n tensor.
 # cause: request_too_large
 # names: -
+# remedy: squeeze
 
 # %%
 import torch
