@@ -30,7 +30,7 @@ _FRAME_SECONDS = 0.45
 _HISTORY_ROWS = 300
 _MOST_RECENT = 40
 _BLOCK_ROWS = 200
-_MAP_SHARE = 0.0015
+_MAP_SHARE = 0.001
 _SLOW_SHARE = 0.0005
 """The shares of wall time for the segment map, and for each of history and leaks."""
 _BACK_OFF = ((86_400, float("inf")), (3600, 30.0), (600, 5.0), (120, 1.0))
