@@ -3,6 +3,7 @@
 python -m benchmarks.latency
 """
 
+import os
 import queue
 import statistics
 import subprocess
@@ -113,6 +114,8 @@ def idle(kernel):
 
 
 if __name__ == "__main__":
+    # An installed package has its bytecode. Here the first, untimed load writes it.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     loads = [
         subprocess.check_output([sys.executable, "-c", LOAD], text=True).split()[-2:]
         for _ in range(6)
