@@ -16,6 +16,8 @@ _TICKS = [
     {"dtickrange": [999, 6 * 3600_000], "value": "%H:%M:%S"},
     {"dtickrange": [6 * 3600_000, None], "value": "%b %d, %H:%M"},
 ]
+_UNMEASURED = {"automargin": False, "ticklabeloverflow": "allow", "tickangle": 0}
+"""Spares plotly from measuring each tick's label, which lays the page out again at every frame."""
 _STACK = ("context", "other_processes", "unattributed", "allocated", "cached_free")
 """The steady parts lie at the bottom, where they do not ride on the busy ones."""
 
@@ -87,7 +89,7 @@ def timeline_chart(
             domain=domain,
             ticksuffix=" GiB",
             fixedrange=True,
-            automargin=False,
+            **_UNMEASURED,
             **extent,
             **settings,
         )
@@ -105,9 +107,9 @@ def timeline_chart(
                 type="date",
                 anchor="y3",
                 showgrid=False,
-                automargin=False,
                 hoverformat="%b %d, %H:%M:%S",
                 tickformatstops=_TICKS,
+                **_UNMEASURED,
             ),
             yaxis=upright([0.42, 1], total),
             yaxis2=upright([0.19, 0.35], None, nticks=3),
@@ -120,7 +122,7 @@ def timeline_chart(
                 tickformat=".0%",
                 showgrid=False,
                 fixedrange=True,
-                automargin=False,
+                **_UNMEASURED,
             ),
             shapes=shapes,
             annotations=[

@@ -1,5 +1,6 @@
 import { Chart } from "./chart";
-import type { Figure, Row, Shape } from "./wire";
+import { placeMarks } from "./marks";
+import type { Figure, Row } from "./wire";
 
 export type Range = [number, number];
 
@@ -27,7 +28,8 @@ export class Timeline {
     const first = Math.max(0, rows.findIndex((row) => row[0] >= from) - 1);
     const beyond = rows.findIndex((row) => row[0] > to);
     const shown = rows.slice(first, beyond < 0 ? undefined : beyond + 1);
-    const x = shown.map((row) => row[0]);
+    // Given numbers, plotly first tries to read each one as a date's text.
+    const x = shown.map((row) => new Date(row[0]));
     const data = template.data.map(({ meta, ...trace }) => {
       if (meta === undefined) return trace;
       const y = shown.map((row) => (row[meta] == null ? null : row[meta] / 1024));
@@ -38,21 +40,7 @@ export class Timeline {
         visible: y.some(Boolean) || trace.yaxis !== undefined || meta === 1,
       };
     });
-    const shapes: Shape[] = [];
-    let next = Number.POSITIVE_INFINITY;
-    for (const shape of (template.layout.shapes ?? []).toSorted(
-      (a, b) => (b.x0 ?? 0) - (a.x0 ?? 0),
-    )) {
-      const at = shape.x0 ?? 0;
-      if (shape.xref !== "x") {
-        shapes.push(shape);
-      } else if (from <= at && at <= to) {
-        // Of marks that stand close together, only the last keeps its label.
-        const crowded = next - at < (to - from) * 0.035;
-        shapes.push(crowded ? { ...shape, label: {} } : shape);
-        if (!crowded) next = shape.y0 === 0 ? at - (to - from) * 0.09 : at;
-      }
-    }
+    const shapes = placeMarks(template.layout.shapes ?? [], [from, to]);
     if (cursor !== undefined) {
       const line = { color: "#8c929c", width: 1.5 };
       shapes.push({ type: "line", yref: "paper", x0: cursor, x1: cursor, y0: 0, y1: 1, line });

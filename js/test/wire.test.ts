@@ -1,6 +1,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import { mebibytes, size } from "../src/format";
+import { placeMarks } from "../src/marks";
 import { COLUMN, mergeRows, type PackedStrip, unpack } from "../src/wire";
 import wire from "./wire.json";
 
@@ -17,4 +18,17 @@ test("finds each figure where Python put it", () => {
 
 test("joins coarse and fine rows by time", () => {
   assert.deepEqual(mergeRows([[1], [5]], [[3], [5]]).flat(), [1, 3, 5]);
+});
+
+test("keeps the marks' labels apart and inside the chart", () => {
+  const marks = [-5, 50, 51, 94, 99].map((x0) => ({ xref: "x", x0, label: { xanchor: "left" } }));
+  assert.deepEqual(
+    placeMarks(marks, [0, 100]).map(({ x0, label }) => [x0, label]),
+    [
+      [99, { xanchor: "right" }],
+      [94, {}],
+      [51, { xanchor: "left" }],
+      [50, {}],
+    ],
+  );
 });
