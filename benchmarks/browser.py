@@ -1,6 +1,9 @@
-"""The browser's memory and redraw time over an hour's worth of frames, sent as fast as it draws.
+"""The browser's memory and redraw time under a live dashboard, in real time, on replayed readings.
 
-python -m benchmarks.browser [FRAMES]
+python -m benchmarks.browser [MINUTES]
+
+The card changes at every reading, a cell starts every minute, and the timeline shows all time,
+which is the most that it draws.
 """
 
 import shutil
@@ -12,53 +15,59 @@ from playwright.sync_api import sync_playwright
 
 from tests.browser.conftest import Notebook, Server
 
-FEED = """
+START = """
+import itertools, time
 from tests.support import replay
-card = replay.Player("batch_too_large"); monitor = replay.install(card)
+card = replay.Player("batch_too_large"); replay.install(card)
+readings = itertools.cycle(map(replay.load, ["adam_state", "pinned_segments", "cupy_pool"]))
 %load_ext gpumem
 %gpumem
 """
-SEND = """
-import itertools, time
-monitor.poller.stop()
-clock, names = globals().get("clock", monitor.now()), itertools.cycle(["adam_state", "pinned_segments", "cupy_pool"])
-monitor.now = lambda: clock
-for _ in range({}):
-    card.show(next(names))
-    for _ in range(5):
-        clock += 0.1
-        monitor.listeners[-1].heard = clock
-        monitor.read(0)
-    monitor.listeners[-1].tick(clock)
-    time.sleep(0.02)
+MINUTE = """
+for _ in range(600):
+    card.readings[0] = next(readings)
+    time.sleep(0.1)
 """
+# A long task is 50 ms or more of the page's thread, so it also counts the map, layout and paint.
 WATCH = """() => {
-  window.times = [];
+  [window.redraws, window.long] = [[], []];
   const target = document.querySelector("[data-redraw-ms]");
-  new MutationObserver(() => times.push(+target.dataset.redrawMs)).observe(target, { attributes: true });
+  new MutationObserver(() => redraws.push(+target.dataset.redrawMs)).observe(target, { attributes: true });
+  new PerformanceObserver((tasks) => long.push(...tasks.getEntries())).observe({ type: "longtask" });
 }"""
 
+
+def measure(book, minutes):
+    book.run(0)
+    book.page.locator("[data-redraw-ms]").wait_for()
+    book.page.get_by_label("Time shown").select_option("all time")
+    book.page.evaluate(WATCH)
+    tools = book.page.context.new_cdp_session(book.page)
+    for minute in range(1, minutes + 1):
+        book.run(1)
+        book.page.wait_for_timeout(60_000)
+        book.cell(1).get_by_text(f"[{minute + 1}]:").wait_for()
+        if minute % 10 and minute != minutes:
+            continue
+        times, long = book.page.evaluate("[redraws.splice(0), long.splice(0).length]")
+        tools.send("HeapProfiler.collectGarbage")
+        heap = tools.send("Runtime.getHeapUsage")["usedSize"] / 1e6
+        nodes = tools.send("Memory.getDOMCounters")["nodes"]
+        print(
+            f"minute {minute}: heap {heap:.1f} MB, {nodes} nodes; {len(times)} redraws, median"
+            f" {statistics.median(times):.0f} ms, 99% {statistics.quantiles(times, n=100)[-1]:.0f} ms,"
+            f" longest {max(times):.0f} ms, {sum(t >= 50 for t in times)} of 50 ms or more;"
+            f" {long} long tasks",
+            flush=True,
+        )
+
+
 if __name__ == "__main__":
-    frames = int(sys.argv[1]) if sys.argv[1:] else 7200
     with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
         server = Server(folder)
         try:
             browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-            book = Notebook(browser, server, [FEED, SEND.format(frames // 4)])
-            book.run(0)
-            book.page.locator("[data-redraw-ms]").wait_for()
-            tools = book.page.context.new_cdp_session(book.page)
-            for quarter in range(4):
-                book.page.evaluate(WATCH) if not quarter else book.page.evaluate("times.length = 0")
-                book.run(1)
-                book.cell(1).get_by_text(f"[{quarter + 2}]:").wait_for(timeout=1_800_000)
-                times = book.page.evaluate("times")
-                tools.send("HeapProfiler.collectGarbage")
-                heap = tools.send("Runtime.getHeapUsage")["usedSize"] / 1e6
-                slow = statistics.quantiles(times, n=20)[-1]
-                print(
-                    f"{heap:.1f} MB; redraw median {statistics.median(times):.0f} ms, 95% {slow:.0f} ms",
-                    flush=True,
-                )
+            book = Notebook(browser, server, [START, MINUTE])
+            measure(book, int(sys.argv[1]) if sys.argv[1:] else 60)
         finally:
             server.stop()

@@ -1,5 +1,6 @@
 """Real JupyterLab and Notebook, on this machine's loopback, in Chromium."""
 
+import json
 import os
 import secrets
 import shutil
@@ -63,6 +64,18 @@ class Server:
                 time.sleep(0.1)
         raise RuntimeError("JupyterLab did not start")
 
+    def add_kernel(self, name, packages):
+        """Add a kernel that finds the packages in a folder before this environment's own."""
+        folder = self.folder / ".JUPYTER_DATA_DIR" / "kernels" / name
+        folder.mkdir(parents=True)
+        spec = {
+            "argv": [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"],
+            "env": {"PYTHONPATH": f"{packages}{os.pathsep}{ROOT}"},
+            "display_name": name,
+            "language": "python",
+        }
+        (folder / "kernel.json").write_text(json.dumps(spec))
+
     def stop(self):
         self.process.terminate()
         self.process.wait(30)
@@ -71,14 +84,16 @@ class Server:
 class Notebook:
     """One notebook, open in a page."""
 
-    def __init__(self, browser, server, cells, *, app="lab", size=(1200, 1300), **context):
+    def __init__(
+        self, browser, server, cells, *, app="lab", kernel="python3", size=(1200, 1300), **context
+    ):
         self.name = f"n{secrets.token_hex(4)}.ipynb"
         book = (
             cells
             if isinstance(cells, nbformat.NotebookNode)
             else nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells)))
         )
-        book.metadata["kernelspec"] = {"name": "python3", "display_name": "Python 3"}
+        book.metadata["kernelspec"] = {"name": kernel, "display_name": kernel}
         self.path = server.folder / self.name
         nbformat.write(book, self.path)
         self.page = browser.new_page(viewport={"width": size[0], "height": size[1]}, **context)
