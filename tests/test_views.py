@@ -122,6 +122,13 @@ def test_every_chart_is_valid_plotly():
     assert all(go.Figure(figure).data for figure in figures)
 
 
+def test_stranded_is_not_drawn_as_zero_where_it_is_unknown():
+    chart = timeline.timeline_chart(GiB, GiB, (), None, (), ())
+    (stranded,) = [trace for trace in chart["data"] if trace["name"] == "stranded"]
+    assert "stackgroup" not in stranded
+    assert stranded["connectgaps"]
+
+
 def test_an_unwatched_dashboard_slows_down_and_an_idle_one_is_silent():
     card = replay.Player("pinned_segments")
     monitor = replay.install(card)

@@ -51,13 +51,19 @@ def timeline_chart(
     line = {"type": "scatter", "mode": "lines"}
     data: list[dict[str, Any]] = [area(LABELS[p], COLOURS[p], meta=COLUMN[p] + 1) for p in _STACK]
     data += [
-        area(
-            "stranded",
-            COLOURS["stranded"],
-            meta=COLUMN["stranded"] + 1,
-            yaxis="y2",
-            stackgroup="stranded",
-        ),
+        # With expandable segments or a private pool, stranded is known only when the map is read.
+        # A stack would draw the readings between as zero.
+        {
+            **line,
+            "name": "stranded",
+            "meta": COLUMN["stranded"] + 1,
+            "yaxis": "y2",
+            "line": {"color": COLOURS["stranded"], "width": 0},
+            "fill": "tozeroy",
+            "fillcolor": COLOURS["stranded"],
+            "connectgaps": True,
+            "hovertemplate": GIB_HOVER,
+        },
         {
             **line,
             "name": "fragmentation",

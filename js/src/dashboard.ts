@@ -1,9 +1,10 @@
 import { button, h, keepKeys } from "./dom";
+import type { Range } from "./figure";
 import { age } from "./format";
 import { ledgerView } from "./ledger";
 import { MapView } from "./map";
 import { PAGE_CHANNELS, Tabs } from "./tabs";
-import { type Range, Timeline } from "./timeline";
+import { Timeline } from "./timeline";
 import {
   type Frame,
   type History,

@@ -17,7 +17,12 @@ export interface Shape {
 
 export interface Figure {
   data: { meta?: number; z?: (number | null)[][]; [setting: string]: unknown }[];
-  layout: { xaxis?: object; shapes?: Shape[]; [setting: string]: unknown };
+  layout: {
+    xaxis?: object;
+    shapes?: Shape[];
+    margin?: { l: number; r: number };
+    [setting: string]: unknown;
+  };
 }
 
 export interface Key {
