@@ -61,7 +61,7 @@ def test_pausing_zooming_switching_and_the_keyboard(notebook):
     expect(board.locator(".gm-ledger")).to_contain_text("cached free 47.5 GiB")
     box = board.locator(".nsewdrag").first.bounding_box()
     opened.page.mouse.move(box["x"] + 100, box["y"] + 50)
-    expect(board.locator(".hoverlayer")).to_contain_text("cached free")
+    expect(board.locator(".hoverlayer").first).to_contain_text("cached free")
     expect(board.locator(".hoverlayer .bg")).to_have_css("fill-opacity", "1")
     opened.page.mouse.down()
     opened.page.mouse.move(box["x"] + 300, box["y"] + 50, steps=5)
