@@ -29,12 +29,29 @@ for _ in range(600):
     time.sleep(0.1)
 """
 # A long task is 50 ms or more of the page's thread, so it also counts the map, layout and paint.
+# The control is fixed work after each redraw: when it is slow too, the machine was busy.
 WATCH = """() => {
-  [window.redraws, window.long] = [[], []];
+  [window.redraws, window.long, window.controls] = [[], [], []];
+  const control = () => {
+    const began = performance.now();
+    let sum = 0;
+    for (let i = 0; i < 5e6; i++) sum += Math.sqrt(i);
+    window.sum = sum;
+    controls.push(performance.now() - began);
+  };
   const target = document.querySelector("[data-redraw-ms]");
-  new MutationObserver(() => redraws.push(+target.dataset.redrawMs)).observe(target, { attributes: true });
+  const redrawn = () => redraws.push(+target.dataset.redrawMs) && setTimeout(control, 100);
+  new MutationObserver(redrawn).observe(target, { attributes: true });
   new PerformanceObserver((tasks) => long.push(...tasks.getEntries())).observe({ type: "longtask" });
 }"""
+TAKE = "[redraws.splice(0), long.splice(0).length, controls.splice(0)]"
+
+
+def spread(times):
+    slow = statistics.quantiles(times, n=100)[-1]
+    return (
+        f"median {statistics.median(times):.0f} ms, 99% {slow:.0f} ms, longest {max(times):.0f} ms"
+    )
 
 
 def measure(book, minutes):
@@ -49,15 +66,14 @@ def measure(book, minutes):
         book.cell(1).get_by_text(f"[{minute + 1}]:").wait_for()
         if minute % 10 and minute != minutes:
             continue
-        times, long = book.page.evaluate("[redraws.splice(0), long.splice(0).length]")
+        times, long, controls = book.page.evaluate(TAKE)
         tools.send("HeapProfiler.collectGarbage")
         heap = tools.send("Runtime.getHeapUsage")["usedSize"] / 1e6
         nodes = tools.send("Memory.getDOMCounters")["nodes"]
         print(
-            f"minute {minute}: heap {heap:.1f} MB, {nodes} nodes; {len(times)} redraws, median"
-            f" {statistics.median(times):.0f} ms, 99% {statistics.quantiles(times, n=100)[-1]:.0f} ms,"
-            f" longest {max(times):.0f} ms, {sum(t >= 50 for t in times)} of 50 ms or more;"
-            f" {long} long tasks",
+            f"minute {minute}: heap {heap:.1f} MB, {nodes} nodes; {len(times)} redraws,"
+            f" {spread(times)}, {sum(t >= 50 for t in times)} of 50 ms or more;"
+            f" {long} long tasks; control {spread(controls)}",
             flush=True,
         )
 
