@@ -60,8 +60,8 @@ class Attribution:
         names = [*((r.label, r.kind) for r in self.roots), *((p.name, p.root.kind) for p in parts)]
         bits = {id(owner): 1 << index for index, owner in enumerate([*self.roots, *parts])}
         passing = sum(1 << index for index, (_, kind) in enumerate(names) if kind is Kind.CALL)
-        uses, passes = self._uses(bits), self._passes()
         running = sum(bits[id(root)] for root in self.roots if root.running)
+        uses, passes = self._uses(bits, running), self._passes()
         named = sum(bits[id(r)] for r in self.roots if r.mentioned and r.kind is Kind.VARIABLE)
         holders = []
         for path, addresses in rows.items():
@@ -236,13 +236,13 @@ class Attribution:
                 in_graph.add(address)
         return rows, in_graph
 
-    def _uses(self, bits: dict[int, int]) -> dict[int, Use]:
+    def _uses(self, bits: dict[int, int], running: int) -> dict[int, Use]:
         """Say for each root whether the failing code uses weights that the root reaches."""
         masks = {self.masks.get(a, 0) for a, role in self.roles.items() if role is Role.WEIGHTS}
         uses = {id(root): Use.MENTIONED for root in self.roots if root.mentioned}
         for use, chosen in (
             (Use.MENTIONED, sum(bits[id(root)] for root in self.roots if root.mentioned)),
-            (Use.RUNNING, sum(bits[id(root)] for root in self.roots if root.running)),
+            (Use.RUNNING, running),
         ):
             for mask in masks:
                 if mask & chosen:

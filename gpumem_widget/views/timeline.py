@@ -16,6 +16,7 @@ _TICKS = [
     {"dtickrange": [999, 6 * 3600_000], "value": "%H:%M:%S"},
     {"dtickrange": [6 * 3600_000, None], "value": "%b %d, %H:%M"},
 ]
+_LINE = {"type": "scatter", "mode": "lines"}
 _UNMEASURED = {"automargin": False, "ticklabeloverflow": "allow", "tickangle": 0}
 """Spares plotly from measuring each tick's label, which lays the page out again at every frame."""
 _STACK = ("context", "other_processes", "unattributed", "allocated", "cached_free")
@@ -48,41 +49,23 @@ def timeline_chart(
     fragmentation: Sequence[tuple[float, float | None]],
 ) -> Figure:
     """Return the chart without its rows. A trace's `meta` is the column that fills it."""
-    line = {"type": "scatter", "mode": "lines"}
+    quiet = {"color": COLOURS["quiet"], "width": 1.5}
+    edge = {"color": COLOURS["stranded"], "width": 0}
     data: list[dict[str, Any]] = [area(LABELS[p], COLOURS[p], meta=COLUMN[p] + 1) for p in _STACK]
     data += [
         # With expandable segments or a private pool, stranded is known only when the map is read.
         # A stack would draw the readings between as zero.
+        _filled("stranded", "stranded", "y2", COLOURS["stranded"], edge) | {"connectgaps": True},
         {
-            **line,
-            "name": "stranded",
-            "meta": COLUMN["stranded"] + 1,
-            "yaxis": "y2",
-            "line": {"color": COLOURS["stranded"], "width": 0},
-            "fill": "tozeroy",
-            "fillcolor": COLOURS["stranded"],
-            "connectgaps": True,
-            "hovertemplate": GIB_HOVER,
-        },
-        {
-            **line,
+            **_LINE,
             "name": "fragmentation",
             "x": [round(time * 1000) for time, _ in fragmentation],
             "y": [None if share is None else round(share, 3) for _, share in fragmentation],
             "yaxis": "y4",
-            "line": {"color": COLOURS["quiet"], "width": 1.5, "shape": "hv"},
+            "line": {**quiet, "shape": "hv"},
             "hovertemplate": "%{y:.0%}",
         },
-        {
-            **line,
-            "name": "host RAM",
-            "meta": COLUMN["host"] + 1,
-            "yaxis": "y3",
-            "line": {"color": COLOURS["quiet"], "width": 1.5},
-            "fill": "tozeroy",
-            "fillcolor": COLOURS["free"],
-            "hovertemplate": GIB_HOVER,
-        },
+        _filled("host RAM", "host", "y3", COLOURS["free"], quiet),
     ]
     starts = [(cell.number, cell.start) for cell in cells] + ([running] if running else [])
     shapes = [_cell_mark(number, start) for number, start in starts[-_MOST_MARKS:]]
@@ -136,6 +119,20 @@ def timeline_chart(
                 _caption(f"host RAM{limit}", 0.11),
             ],
         ),
+    }
+
+
+def _filled(name: str, figure: str, panel: str, fill: str, line: dict[str, Any]) -> dict[str, Any]:
+    """Return one figure in a panel of its own, filled down to zero."""
+    return {
+        **_LINE,
+        "name": name,
+        "meta": COLUMN[figure] + 1,
+        "yaxis": panel,
+        "line": line,
+        "fill": "tozeroy",
+        "fillcolor": fill,
+        "hovertemplate": GIB_HOVER,
     }
 
 
