@@ -11,7 +11,7 @@ import sys
 import threading
 import time
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Protocol
 
@@ -36,6 +36,8 @@ if TYPE_CHECKING:
 
 _IDLE_INTERVAL = 1.0
 _QUIET_SECONDS = 2.0
+_READING_SHARE = 0.0025
+"""The share of wall time for readings, which a slow host keeps to by taking as few as half."""
 _MOST_CELLS = 20_000
 _MOST_REPORTS = 20
 _MOST_MAPS = 60
@@ -83,6 +85,7 @@ class Monitor:
         self._turn = threading.RLock()
         self._waiting: dict[str, Callable[[], None]] = {}
         self._changed_at = self._slow_at = 0.0
+        self._costs: deque[float] = deque([0.0], maxlen=10)
 
     def now(self) -> float:
         """Return the time of day, by a clock that never steps back."""
@@ -266,10 +269,17 @@ class Monitor:
                 or known.ledger.context
             ):
                 self.note(self.devices.read(device.index, polling=True))
+        self._costs.append(time.thread_time() - self.poller.cpu_seconds)
         for listener in self.listeners:
             listener.tick(now)
-        lively = self.work is not None or now - self._changed_at < _QUIET_SECONDS
-        return self.settings.interval if lively else max(self.settings.interval, _IDLE_INTERVAL)
+        if self.work is not None or now - self._changed_at < _QUIET_SECONDS:
+            return paced(self.settings.interval, self._costs)
+        return max(self.settings.interval, _IDLE_INTERVAL)
+
+
+def paced(interval: float, costs: Collection[float]) -> float:
+    """Return the seconds until the next reading, given the CPU time of the last few."""
+    return min(2 * interval, max(interval, sum(costs) / len(costs) / _READING_SHARE))
 
 
 _current: list[Monitor] = []

@@ -12,6 +12,7 @@ class Poller:
         self.problem: str | None = None
         """The last thing that went wrong. A thread must not print, so `doctor` shows it."""
         self.cpu_seconds = 0.0
+        """The thread's CPU time when it last began to wait."""
         self._tick = tick
         self._thread: threading.Thread | None = None
         # A bare lock wakes in far less time than an Event, ten times a second.
@@ -25,6 +26,7 @@ class Poller:
     def start(self) -> None:
         """Start the thread, unless it is running."""
         if self._thread is None:
+            self.cpu_seconds = 0.0
             self._alarm = threading.Lock()
             self._alarm.acquire()
             self._thread = threading.Thread(
