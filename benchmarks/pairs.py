@@ -2,6 +2,7 @@
 
 import contextlib
 import random
+import threading
 import time
 from types import SimpleNamespace
 
@@ -95,11 +96,17 @@ def step_by_step(step, name, seconds):
 
 
 def thread_share(step, name, seconds):
-    """Return the poller's CPU time over wall time, which is the most that it can hold the GIL."""
-    poller = current().poller
+    """Return the other threads' CPU time over wall time, the most that they can hold the GIL.
+
+    They include the kernel's own thread that sends a dashboard's messages.
+    """
+    current().poller.stop()
     with getattr(tools, name)(step):
         time.sleep(0.3)
-        began, used = time.perf_counter(), poller.cpu_seconds
+        # autograd's thread is the program's own, and is no plain Thread.
+        others = [t for t in threading.enumerate() if not t.name.startswith(("Main", "Dummy"))]
+        clocks = [time.pthread_getcpuclockid(thread.ident) for thread in others]
+        began, used = time.perf_counter(), sum(map(time.clock_gettime, clocks))
         while time.perf_counter() - began < seconds:
             step()
-        return (poller.cpu_seconds - used) / (time.perf_counter() - began)
+        return (sum(map(time.clock_gettime, clocks)) - used) / (time.perf_counter() - began)
