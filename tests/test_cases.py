@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 
 import gpumem
+from gpumem_widget.analysis.evidence import named
 from gpumem_widget.analysis.report import build_report
 from gpumem_widget.api.results import Report
 from gpumem_widget.formats.snapshots import read_device
@@ -79,7 +80,7 @@ def test_a_torch_that_hides_saved_tensors_gets_the_cause_or_a_pointer_but_no_oth
     known, report = build_report(evidence(name)), build_report(with_graphs_closed(evidence(name)))
     if known.cause == "kept_graph":
         assert report.cause in ("kept_graph", "card_full")
-        assert any(f"`{known.holders[0].name}` keeps the graph" in note for note in report.notes)
+        assert any(f"{named(known.holders[0])} keeps the graph" in note for note in report.notes)
     else:
         assert report.cause == known.cause
 

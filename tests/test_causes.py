@@ -58,6 +58,16 @@ CASES = {
     "folds in an object's list": (FOLD + "class Study:\n    def run(self):\n        for k in range(5): self.nets.append(fold(k))\nstudy = Study(); study.nets = []", "study.run()", "variable", "study.nets"),
     "an unrolled recurrence": ("class Unrolled(Net):\n    def forward(self, x): return torch.stack([self.layers(x) for _ in range(30)])\nmodel = Unrolled(); fail_at(model.layers, 20);", "[model(batch(512))]", "activations", None),
     "an ensemble that is read": ("members = []", "for k in range(4): members.append(Net(512))\nfail_at(members[3])\nfor m in members: m(torch.ones(1, 512))", "weights", "members"),
+    "folds beside a namesake that is read": (FOLD + "results = {}\ndef scored(k):\n    results = [k]\n    return fold(results[0]), 0.9", "for k in range(5):\n    results[k] = scored(k)", "variable", "results[0]"),
+    "an ensemble beside a namesake that piles up": ("members = [Net(512) for _ in range(4)]; head = fail_at(nn.Tanh())\ndef f(x):\n    members = []\n    members.append(head(x))", "for m in members: f(m(torch.ones(1, 512)))", "weights", "members"),
+    "a model whose name a local has": ("model = Net(1024)\ndef f():\n    model = fail_at(Net())\n    model(batch(64))", "f()", "variable", "model"),
+    "the same, defined in the failing cell": ("model = Net(1024)", "def f(model):\n    model(batch(64))\nf(fail_at(Net()))", "variable", "model"),
+    "a model that a function is passed": ("model = fail_at(Net(1024))", "def f(model):\n    model(torch.ones(1, 1024))\nf(model)", "weights", "model"),
+    "a model that a function declares global": ("", "def f():\n    global model\n    model = Net(1024)\n    fail_at(Net())(batch(1)); model(batch(1))\nf()", "weights", "model"),
+    "a tensor whose name a parameter has": ("x = batch(65536); fail_at(model)\ndef f(x): model(x)", "f(batch(64))", "variable", "x"),
+    "a model beside a local being built": ("model = Net(1024)\ndef f():\n    model = Net(8)\n    model._apply(lambda t: run_out() or t)", "f()", "variable", "model"),
+    "a model that a local does not replace": ("model = Net(1024)\ndef f():\n    model = Net(8)._apply(lambda t: run_out() or t)", "f()", "variable", "model"),
+    "a graph whose name a local has": ("out = model(batch(8192)); head = fail_at(nn.Tanh())\ndef f():\n    out = model(batch(8))\n    head(out)", "f()", "kept_graph", "out"),
     "an old traceback": ("def f():\n    features = blob(8)\n    1 / 0\nf()", "x = blob(1); run_out()", "stale_traceback", "features"),
     "the output history": ("blob(8)", "run_out()", "output_history", "Out[2]"),
 }  # fmt: skip
@@ -82,6 +92,12 @@ def test_a_little_waste_that_covers_the_shortfall_is_not_the_cause(shell, run):
     report = diagnose(shell, "model(batch(8192))", requested=1024)
     assert report.cause == "activations"
     assert [contributor.cause for contributor in report.contributors] == ["variable"]
+
+
+def test_a_step_is_named_by_forward_and_not_by_torchs_dispatch(shell, run):
+    run(MODEL + "class Last(nn.Module):\n    def forward(self, hidden): run_out()")
+    report = diagnose(shell, "Last()(model(batch(8192)))")
+    assert (report.holders[0].name, report.holders[0].where) == ("hidden", "forward()")
 
 
 def test_says_what_was_running(shell, run):

@@ -14,12 +14,16 @@ import gpumem
 from gpumem_widget.analysis import ranks
 from gpumem_widget.analysis.history import History, between, peaks
 from gpumem_widget.analysis.leaks import leaks_across_runs, leaks_in_time
+from gpumem_widget.analysis.report import build_report
+from gpumem_widget.api.holding import dated
+from gpumem_widget.api.monitor import paced
 from gpumem_widget.formats.recordings import RecordingReader, RecordingWriter, write_recording
 from gpumem_widget.formats.sources import open_path
 from gpumem_widget.model.timeline import COLUMN, FIGURES, Span
 from gpumem_widget.model.units import GiB
 from gpumem_widget.probe.piles import largest_pile
 from gpumem_widget.probe.scope import Scope
+from tests.support.evidence import evidence
 from tests.support.replay import DATA
 
 RECORDINGS = DATA / "recordings"
@@ -152,3 +156,31 @@ def test_the_dashboard_follows_a_recording_that_is_still_being_written(tmp_path)
     while len(json.loads(widget.history)["rows"]) < 2:
         time.sleep(0.05)
     assert "still being written" not in widget.history
+
+
+@pytest.mark.parametrize(("cost", "wait"), [(0, 0.1), (0.0002, 0.1), (0.0004, 0.16), (0.05, 0.2)])
+def test_a_slow_host_is_read_less_often_but_at_least_half_as_often(cost, wait):
+    assert paced(0.1, [0, 2 * cost]) == pytest.approx(wait)
+
+
+@pytest.mark.parametrize(
+    ("growth", "said"),
+    [
+        ([0, 1, 0], "It is from cell 2."),
+        ([0.01, 0.99], "It is from cell 2."),
+        ([0.5, 0, 0.5], "It has grown since cell 1."),
+        ([0, 0.3], "It has grown since cell 2."),
+    ],
+)
+def test_a_holder_is_said_to_have_grown_only_if_it_has(growth, said):
+    failure = evidence("saved_exception")
+    holder, *rest = failure.holdings.holders
+    cells = [
+        replace(
+            recording("leak_list").cells[0], number=n, grew=((holder.name, share * holder.bytes),)
+        )
+        for n, share in enumerate(growth, 1)
+        if share
+    ]
+    holdings = replace(failure.holdings, holders=(dated(cells, holder), *rest))
+    assert build_report(replace(failure, holdings=holdings)).summary.endswith(said)

@@ -94,7 +94,8 @@ def build_report(failure: Failure) -> Report:
         explanation = f"{explanation} {request_arithmetic(failure) or ''}".strip()
     main = verdict.main.holder
     if main and main.since_cell and verdict.main.cause in (Cause.VARIABLE, Cause.KEPT_GRAPH):
-        explanation += f" It has grown since cell {main.since_cell}."
+        verb = "is from" if main.from_one_cell else "has grown since"
+        explanation += f" It {verb} cell {main.since_cell}."
     holders = holdings.holders if holdings else ()
     bounds = {"allocated": "at_most"} if "allocated_at_most" in failure.message.details else {}
     if ledger.largest_is_bound:

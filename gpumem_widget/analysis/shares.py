@@ -97,11 +97,12 @@ def _unneeded_state(holder: Holder, activity: Activity) -> Cause | None:
         names = {holder.name, holder.root, *holder.shared_with}
         building = activity.facts.text("transformers.class")
         same_class = building in (holder.type_name, activity.facts.text("peft.base_class"))
-        replaced = bool(names & set(activity.rebinds)) or (bool(building) and same_class)
+        replaced = any(activity.replaces(holder, name) for name in names)
+        replaced |= bool(building) and same_class
         if replaced and holder.form is not Form.OPTIMIZER:
             return Cause.DUPLICATE_MODEL
         # Parts that the same cell or function has just built belong to what it is building.
-        return None if holder.root in activity.fresh or holder.kind is Kind.CALL else Cause.VARIABLE
+        return None if activity.made(holder) or holder.kind is Kind.CALL else Cause.VARIABLE
     orphaned = holder.form is Form.OPTIMIZER and has_weights
     return Cause.VARIABLE if orphaned or holder.use in (Use.IDLE, Use.PILED) else None
 
@@ -110,8 +111,8 @@ def _is_this_step(holder: Holder, activity: Activity) -> bool:
     """Whether the graph that a holder keeps belongs to the step that failed."""
     if 2 * holder.in_step > holder.graph:
         # What the failing line both takes and assigns, such as a recurrent state, carries over.
-        carried = holder.root in activity.rebinds and holder.passes > _PASSES_IN_ONE_STEP
+        carried = activity.replaces(holder, holder.root) and holder.passes > _PASSES_IN_ONE_STEP
         return not carried
     few = holder.passes <= _PASSES_IN_ONE_STEP and holder.form not in _LISTS
-    just_made = holder.root in activity.fresh and holder.root not in activity.rebinds
+    just_made = activity.made(holder) and not activity.replaces(holder, holder.root)
     return few and just_made and activity.phase is not Phase.EVALUATION

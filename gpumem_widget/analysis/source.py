@@ -70,7 +70,7 @@ def names_at(source: str, line: int) -> Names:
     sliced = {id(node.value) for node in nodes if isinstance(node, ast.Subscript)}
     loads = [n for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Load)]
     loads.sort(key=lambda name: (name.lineno, name.col_offset))
-    names = [node for node in ast.walk(scope) if isinstance(node, ast.Name)]
+    names = list(_own_names(scope))
     return Names(
         rebinds=frozenset(target for part in parts for target in targets(part)),
         operands=tuple(dict.fromkeys(n.id for n in loads if id(n) not in sliced)),
@@ -81,6 +81,24 @@ def names_at(source: str, line: int) -> Names:
         piles=_piles(next((s for s in inside if isinstance(s, LOOPS)), chain[-1])),
         collects=any(isinstance(node, _COMPREHENSIONS) for node in nodes),
     )
+
+
+def _own_names(scope: ast.AST) -> Iterator[ast.Name]:
+    """Yield a scope's names, less the locals of the functions that it defines."""
+    pending = list(ast.iter_child_nodes(scope))
+    for node in pending:
+        if isinstance(node, ast.Name):
+            yield node
+        elif isinstance(node, (*_SCOPES, ast.Lambda)):
+            inner = list(_own_names(node))
+            local = {n.id for n in inner if isinstance(n.ctx, ast.Store)}
+            local |= {n.arg for n in ast.walk(node.args) if isinstance(n, ast.arg)}
+            for statement in ast.walk(node):
+                if isinstance(statement, ast.Global | ast.Nonlocal):
+                    local -= set(statement.names)
+            yield from (name for name in inner if name.id not in local)
+        else:
+            pending += ast.iter_child_nodes(node)
 
 
 def _piles(statement: ast.stmt) -> frozenset[str]:

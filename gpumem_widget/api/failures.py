@@ -10,7 +10,7 @@ from gpumem_widget.analysis.holdings import settle
 from gpumem_widget.analysis.offline import explain_messages
 from gpumem_widget.analysis.report import build_report
 from gpumem_widget.api.freeing import workspace_obstacle
-from gpumem_widget.api.holding import growing_since, with_sources
+from gpumem_widget.api.holding import dated, with_sources
 from gpumem_widget.api.monitor import Monitor
 from gpumem_widget.formats.logs import read_text
 from gpumem_widget.model.activity import Machine
@@ -169,10 +169,7 @@ def gather(monitor: Monitor, found: Recognised) -> Failure:
         survivors=survivors,
         phase=activity.phase,
     )
-    holders = tuple(
-        replace(h, since_cell=growing_since(monitor.cells, h))
-        for h in with_sources(holdings.holders, scope)
-    )
+    holders = tuple(dated(monitor.cells, h) for h in with_sources(holdings.holders, scope))
     still_held = None
     if segments is not None and survivors is not None and holdings.complete:
         kept = holdings.call_only & survivors

@@ -52,13 +52,13 @@ def with_sources(holders: Sequence[Holder], scope: Scope) -> tuple[Holder, ...]:
     return tuple(replace(h, line=located(h.line, scope)) if h.line else h for h in holders)
 
 
-def growing_since(cells: Iterable[Cell], holder: Holder) -> int | None:
-    """Return the earliest cell whose growth is needed to account for the holder's size."""
+def dated(cells: Iterable[Cell], holder: Holder) -> Holder:
+    """Return the holder with the earliest cell whose growth is needed to account for its size."""
     if holder.kind not in (Kind.VARIABLE, Kind.LIBRARY):
-        return None
-    number, accounted = None, 0
+        return holder
+    number, accounted, first, most = None, 0, 0, 0.95 * holder.bytes
     for cell in reversed(list(cells)[-500:]):
         for name, size in cell.grew:
-            if name == holder.name and accounted < 0.95 * holder.bytes:
-                number, accounted = cell.number, accounted + size
-    return number
+            if name == holder.name and accounted < most:
+                number, accounted, first = cell.number, accounted + size, size
+    return replace(holder, since_cell=number, from_one_cell=first >= most)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from gpumem_widget.model.holders import Word
+from gpumem_widget.model.holders import Holder, Kind, Word
 from gpumem_widget.model.ledger import HostMemory, Ledger, ThreadState
 from gpumem_widget.model.segments import Line
 from gpumem_widget.model.units import shape
@@ -83,6 +83,19 @@ class Activity:
     cell_source: str = ""
     integers: Mapping[str, int] = field(default_factory=dict)
     facts: Facts = Facts()
+    namesakes: tuple[str, ...] = ()
+    """Variables that are in `rebinds` or `fresh` only because a local has their name."""
+
+    def replaces(self, holder: Holder, name: str) -> bool:
+        """Whether the failing code was about to assign that name of a holder's."""
+        return name in self.rebinds and self._means(holder, name)
+
+    def made(self, holder: Holder) -> bool:
+        """Whether the same cell or function has just assigned a holder's variable."""
+        return holder.root in self.fresh and self._means(holder, holder.root)
+
+    def _means(self, holder: Holder, name: str) -> bool:
+        return holder.kind is not Kind.VARIABLE or name not in self.namesakes
 
 
 @dataclass(frozen=True)

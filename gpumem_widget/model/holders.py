@@ -104,6 +104,8 @@ class Holder:
     line: Line | None = None
     since_cell: int | None = None
     addresses: tuple[int, ...] = field(default=(), repr=False)
+    from_one_cell: bool = False
+    """Whether `since_cell` alone accounts for its size, so that it has not grown since."""
 
     def role_bytes(self, *roles: Role) -> int:
         """Return the bytes that have any of the roles."""

@@ -33,6 +33,9 @@ def read_activity(entries: Sequence[Entry], scope: Scope, thread: ThreadState) -
     in_cell = bool(lines) and is_cell_file(lines[0].file) and lines[0].function.startswith("<")
     outer = [n for i, n in call.names.items() if call.step_start is None or i < call.step_start]
     mentioned = call.mentioned(scope.variables)
+    rebinds = {name for names in outer for name in names.rebinds}
+    fresh = {name for names in outer for name in names.fresh}
+    assigned = call.meant(scope.variables, lambda names: names.rebinds | names.fresh)
     facts: dict[str, Fact] = {"user.has_torch": "torch" in scope.variables}
     phase, module = call.phase, None
     inputs = batch = operands = tuple[TensorInfo, ...]()
@@ -61,8 +64,9 @@ def read_activity(entries: Sequence[Entry], scope: Scope, thread: ThreadState) -
         batch=batch,
         operands=operands,
         thread=thread,
-        rebinds=tuple(sorted({name for names in outer for name in names.rebinds})),
-        fresh=tuple(sorted({name for names in outer for name in names.fresh})),
+        rebinds=tuple(sorted(rebinds)),
+        fresh=tuple(sorted(fresh)),
+        namesakes=tuple(sorted(((rebinds | fresh) & scope.variables.keys()) - assigned)),
         cell_source="".join(linecache.getlines(lines[0].file)) if in_cell else "",
         integers={k: v for k in mentioned if type(v := scope.variables.get(k)) is int},
         facts=Facts(facts),
@@ -101,7 +105,7 @@ def _operands(call: CallStack, scope: Scope, tensors: Tensors) -> Iterator[Tenso
     named: dict[int, tuple[str, object]] = {}
     for index, names in call.names.items():
         for name in names.operands:
-            value = call.locals[index].get(name, scope.variables.get(name))
+            value = call.value(index, name, scope.variables.get(name))
             named.setdefault(id(value), (name, value))
     for name, value in call.locals[-1].items() if call.locals else ():
         named.setdefault(id(value), (name, value))

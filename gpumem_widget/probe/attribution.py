@@ -17,6 +17,7 @@ _KV_NAME = re.compile(r"past_key_value|kv_?cache|(?:key|value|\bk|\bv)_cache", r
 _LASTING = (Kind.VARIABLE, Kind.LIBRARY, Kind.THREAD)
 _CODE = {id(FunctionType), id(MethodType), id(FrameType)}
 
+Piles = Collection[tuple[str, int]]
 Masks = dict[int, int]
 """For each object or address, a bit for each name that reaches it."""
 
@@ -46,7 +47,7 @@ class Attribution:
         self.roles = self._state_roles()
         self.in_step = self._step_addresses()
 
-    def holdings(self, pools: Mapping[tuple[int, int], int], piles: Collection[str]) -> Holdings:
+    def holdings(self, pools: Mapping[tuple[int, int], int], piles: Piles) -> Holdings:
         """Return the holders.
 
         `pools` gives the cached free bytes of each private pool, and `piles` the names and
@@ -78,7 +79,7 @@ class Attribution:
                 shared |= masks[address] & foreign
                 reached |= self.masks[address]
             use = uses.get(id(path.root), Use.IDLE)
-            if _is_pile(path.name, piles) and not reached & running:
+            if _is_pile(path, piles) and not reached & running:
                 use = Use.PILED
             elif use is Use.IDLE and reached & named and addresses[0] not in self.roles:
                 use = Use.MENTIONED  # as a data set is, through its loader
@@ -382,10 +383,14 @@ class Attribution:
             )
 
 
-def _is_pile(name: str, piles: Collection[str]) -> bool:
+def _is_pile(path: Path, piles: Piles) -> bool:
     """Whether a name, less any keys, is one of the piles or ends in one."""
-    whole = name.partition("[")[0]
-    return name == UNNAMED_RESULTS or whole in piles or f".{whole.rpartition('.')[2]}" in piles
+    whole = path.name.partition("[")[0]
+    return (
+        path.name == UNNAMED_RESULTS
+        or (whole, id(path.root.value)) in piles
+        or any(name[0] == "." and whole.endswith(name) for name, _ in piles)
+    )
 
 
 def _set_bits(mask: int) -> Iterator[int]:

@@ -2,7 +2,7 @@
 
 import linecache
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from types import FrameType, FunctionType
 from typing import Any
@@ -10,7 +10,14 @@ from typing import Any
 from gpumem_widget.analysis.source import Names, names_at
 from gpumem_widget.model.activity import Phase
 from gpumem_widget.model.segments import Line, is_user_file
-from gpumem_widget.probe.frames import Entry, is_plumbing, is_users, module_of, read_locals
+from gpumem_widget.probe.frames import (
+    Entry,
+    is_function,
+    is_plumbing,
+    is_users,
+    module_of,
+    read_locals,
+)
 from gpumem_widget.probe.objects import descends
 from gpumem_widget.probe.scope import Scope
 
@@ -100,9 +107,29 @@ class CallStack:
                 found[index] = names_at("".join(lines), line)
         return dict(sorted(found.items()))
 
+    def value(self, index: int, name: str, default: object = None) -> object:
+        """Return what a name stands for in a frame."""
+        frame = self.entries[index][0]
+        code = frame.f_code
+        local = name in code.co_varnames + code.co_cellvars + code.co_freevars
+        # A lambda's or comprehension's line also has names that only the code around it uses.
+        unused = code.co_name.startswith("<") and name not in code.co_names
+        if is_function(frame) and (local or unused):
+            return self.locals[index].get(name)
+        return dict.get(frame.f_globals, name, default)
+
+    def meant(self, variables: dict[str, Any], pick: Callable[[Names], Iterable[str]]) -> set[str]:
+        """Return the picked names that stand for the variable so called, and not for a namesake."""
+        return {
+            name
+            for index, names in self.names.items()
+            for name in pick(names)
+            if name in variables and self.value(index, name, variables[name]) is variables[name]
+        }
+
     def mentioned(self, variables: dict[str, Any]) -> set[str]:
-        """Return the names that the running code uses, itself or through the user's functions."""
-        found = {name for names in self.names.values() for name in names.mentioned}
+        """Return the variables that the running code uses, itself or through its functions."""
+        found = self.meant(variables, lambda names: names.mentioned)
         pending = list(found)
         while pending:
             function = variables.get(pending.pop())
@@ -112,13 +139,14 @@ class CallStack:
         return found
 
     @cached_property
-    def piles(self) -> set[str]:
-        """The names and `.attributes` that the code around the step only adds to."""
-        uses = self.names.values()
-        read = {name for names in uses for name in names.mentioned - names.piles}
-        return {
-            name for i, names in self.names.items() if self._outside(i) for name in names.piles
-        } - read
+    def piles(self) -> set[tuple[str, int]]:
+        """What the code around the step only adds to: names with their ids, and `.attributes`."""
+        added, read = set[tuple[str, int]](), set[tuple[str, int]]()
+        for index, names in self.names.items():
+            if self._outside(index):
+                added.update((name, id(self.value(index, name))) for name in names.piles)
+            read.update((n, id(self.value(index, n))) for n in names.mentioned - names.piles)
+        return added - read
 
     def comprehension(self) -> str | None:
         """Say where a comprehension is gathering the results of one step after another."""

@@ -32,6 +32,8 @@ _TIERS = {
     Kind.OUTPUT: 3,
     Kind.GARBAGE: 4,
 }
+_DISPATCH = ("_wrapped_call_impl()", "_call_impl()")
+"""torch's frames around each `forward`, whose own names say more."""
 
 Graph = dict[int, list[int]]
 
@@ -87,7 +89,7 @@ class Claims:
         # A running call's model must claim its weights before some variable's graph does.
         tier = 0 if root.kind is Kind.CALL and sort is Sort.MODULE else _TIERS[root.kind]
         order = 0 if model else 1 if sort is Sort.OPTIMIZER else 2 + root.step
-        return tier, root.kind is not Kind.VARIABLE, order
+        return tier, root.kind is not Kind.VARIABLE, order + (root.where in _DISPATCH)
 
     def _claim(self, root: Root) -> None:
         key = id(root.value)

@@ -72,10 +72,15 @@ def is_users(frame: FrameType) -> bool:
     return is_user_file(frame.f_code.co_filename) and not known and not is_plumbing(frame)
 
 
+def is_function(frame: FrameType) -> bool:
+    """Whether the frame has locals of its own, which a cell or a module does not."""
+    return bool(frame.f_code.co_flags & _CO_OPTIMIZED)
+
+
 def read_locals(frame: FrameType) -> dict[str, Any]:
     """Return a function's locals, and leave no copy of them on its frame."""
     code = frame.f_code
-    if not code.co_flags & _CO_OPTIMIZED:
+    if not is_function(frame):
         return {}
     view = frame.f_locals
     found = dict(view)

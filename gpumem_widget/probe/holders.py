@@ -75,7 +75,7 @@ def find_holders(
 
 def _variables(scope: Scope, call: CallStack, tensors: Tensors) -> Iterator[Root]:
     mentioned = call.mentioned(scope.variables)
-    operands = {n for names in call.names.values() for n in set(names.operands) - names.rebinds}
+    operands = call.meant(scope.variables, lambda names: set(names.operands) - names.rebinds)
     for name, value in scope.variables.items():
         step = name in operands and tensors.is_tensor(value)
         yield Root(name, value, Kind.VARIABLE, step=step, mentioned=name in mentioned)

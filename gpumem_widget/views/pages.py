@@ -134,7 +134,7 @@ def _about(holder: Holder) -> Iterator[str]:
     if holder.line:
         yield f"made at {holder.line.label}"
     if holder.since_cell is not None:
-        yield f"grown since cell {holder.since_cell}"
+        yield f"{'from' if holder.from_one_cell else 'grown since'} cell {holder.since_cell}"
 
 
 def holders_table(holders: Sequence[Holder]) -> Table:

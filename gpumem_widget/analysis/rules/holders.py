@@ -88,8 +88,8 @@ def delete_old_model(case: Case) -> Iterator[Remedy]:
 
 def _whole(name: str, holders: list[Holder], case: Case) -> str:
     """Return the variable itself where it is about to be replaced anyway."""
-    root = next((holder.root for holder in holders if holder.name == name), name)
-    return root if root in case.activity.rebinds else name
+    roots = (h.root for h in holders if h.name == name and case.activity.replaces(h, h.root))
+    return next(roots, name)
 
 
 @applies_to(Cause.KEPT_GRAPH)
@@ -166,7 +166,7 @@ def drop_variable(case: Case) -> Iterator[Remedy]:
         yield case.remedy(what + also, returns=case.finding.shares[0].bytes)
         return
     move = each_tensor(holder, "{}.cpu()") if case.host_has_room(holder.bytes) else []
-    replaced = holder.root in case.activity.rebinds or holder.form is Form.OPTIMIZER
+    replaced = case.activity.replaces(holder, holder.root) or holder.form is Form.OPTIMIZER
     used = holder.use in (Use.MENTIONED, Use.PILED)
     if used and not (growing or replaced or Role.WEIGHTS in holder.roles):
         yield case.remedy(
