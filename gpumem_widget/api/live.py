@@ -26,13 +26,12 @@ from gpumem_widget.views.report_page import report_page
 from gpumem_widget.views.text import to_text
 from gpumem_widget.views.widget import DashboardWidget
 
-_FRAME_SECONDS = 0.45
 _HISTORY_ROWS = 300
 _MOST_RECENT = 40
 _BLOCK_ROWS = 200
-_MAP_SHARE = 0.001
+_FRAME_SHARE = _MAP_SHARE = 0.001
 _SLOW_SHARE = 0.0005
-"""The shares of wall time for the segment map, and for each of history and leaks."""
+"""The shares of wall time for each of frames and the map, and for each of history and leaks."""
 _BACK_OFF = ((86_400, float("inf")), (3600, 30.0), (600, 5.0), (120, 1.0))
 """(seconds without a word from the browser, seconds between frames)."""
 
@@ -40,13 +39,13 @@ _BACK_OFF = ((86_400, float("inf")), (3600, 30.0), (600, 5.0), (120, 1.0))
 class _Ration:
     """Says when a job may run again, so that it takes only a share of the time."""
 
-    def __init__(self, share: float, least: float) -> None:
-        self._share, self._least = share, least
+    def __init__(self, share: float, least: float, most: float = float("inf")) -> None:
+        self._share, self._least, self._most = share, least, most
         self.next = self.cost = 0.0
 
     def spent(self, now: float, began: float) -> None:
         self.cost = time.thread_time() - began
-        self.next = now + max(self._least, self.cost / self._share)
+        self.next = now + min(self._most, max(self._least, self.cost / self._share))
 
 
 class LiveFeed:
@@ -66,6 +65,7 @@ class LiveFeed:
         self._notices: list[str] = []
         self._fragmentation: deque[tuple[float, float | None]] = deque(maxlen=150)
         self._tab = ""
+        self._frame = _Ration(_FRAME_SHARE, least=0.45, most=0.9)
         self._map = _Ration(_MAP_SHARE, least=0.5)
         self._history = _Ration(_SLOW_SHARE, least=10)
         self._search = _Ration(_SLOW_SHARE, least=2)
@@ -87,7 +87,7 @@ class LiveFeed:
             self._send_frame(now)
 
     def tick(self, now: float) -> None:
-        if now - self._framed < _FRAME_SECONDS or not self.watched:
+        if now < self._frame.next or not self.watched:
             return
         silence, monitor = now - self.heard, self._monitor
         pause = next((pause for after, pause in _BACK_OFF if silence > after), 0.0)
@@ -130,7 +130,7 @@ class LiveFeed:
         self.widget.close()
 
     def _send_frame(self, now: float) -> None:
-        monitor = self._monitor
+        monitor, began = self._monitor, time.thread_time()
         reading = monitor.latest[self.device]
         ledger = reading.ledger
         recent = peaks(monitor.since(self.device, min(self._framed, now - 1)), _MOST_RECENT)
@@ -148,6 +148,7 @@ class LiveFeed:
                 "notices": notices[:4],
             },
         )
+        self._frame.spent(now, began)
 
     def _send_history(self, now: float) -> None:
         monitor, began = self._monitor, time.thread_time()
