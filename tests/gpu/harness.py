@@ -1,6 +1,7 @@
 """Real kernels, forked from a process that has done the slow imports and has not touched CUDA."""
 
 import contextlib
+import ctypes
 import gzip
 import importlib
 import json
@@ -12,6 +13,7 @@ import time
 import traceback
 from pathlib import Path
 
+_SET_PARENT_DEATH_SIGNAL = 1
 HEAVY = (
     "torch._dynamo",
     "transformers.models.gpt2.modeling_gpt2",
@@ -41,6 +43,8 @@ def fork(function, *arguments):
     if pid:
         return pid
     os.setpgid(0, 0)
+    # If the run is killed, no kernel may stay behind and hold the card.
+    ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
     status = 1
     try:
         function(*arguments)

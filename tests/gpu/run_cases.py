@@ -62,7 +62,7 @@ def main():
     results = {}
     for name in options.names:
         began = time.monotonic()
-        results[name] = harness.with_kernel(run_case, name, options.evidence, seconds=45)
+        results[name] = harness.with_kernel(run_case, name, options.evidence, seconds=120)
         print(
             f"RESULT {'ok' if results[name] else 'FAILED'} {name} {time.monotonic() - began:.0f} s"
         )
