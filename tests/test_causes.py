@@ -141,6 +141,42 @@ def test_never_advises_host_ram_that_is_not_there(shell, run, cell):
     assert not any("CPU" in r.text or ".cpu()" in (r.code or "") for r in report.remedies)
 
 
+def test_moving_a_tensor_also_drops_the_views_that_would_keep_it(shell, run):
+    run(MODEL + "data = batch(65536); fail_at(model);")
+    remedy = diagnose(shell, "part = data[:64]\nmodel(part)").remedies[0]
+    assert remedy.code == "del part\n%gpumem free\ndata = data.cpu()"
+
+
+@needs_saved_tensors
+def test_a_log_that_keeps_graphs_is_emptied_and_not_deleted(shell, run):
+    run(MODEL + "fail_at(model, 20); log = []")
+    cell = "for _ in range(30):\n    loss = model(batch(512)).sum()\n    log.append({'loss': loss})"
+    remedy = diagnose(shell, cell).remedies[0]
+    carry_out(shell, remedy)
+    assert (shell.user_ns["log"], "loss" in shell.user_ns, remedy.rerun) == ([], False, False)
+
+
+@pytest.mark.parametrize(
+    ("cell", "rerun"),
+    [
+        ("model(batch(8))", True),
+        ("old = model(batch(8))", True),
+        ("for old in [model(batch(8))]: print(old)", True),
+        ("model(batch(8)); print(old)", False),
+        ("old = [model(batch(8)), old]", False),
+        ("model(batch(8)); old += 1", False),
+    ],
+)
+@needs_saved_tensors
+def test_never_says_to_rerun_a_cell_that_reads_what_it_deletes(shell, run, cell, rerun):
+    run(MODEL + "class Box: pass\nold = Box(); old.__dict__.update({f'a{i}': model(batch(2048)) for i in range(9)})")  # fmt: skip
+    run("fail_at(model);")
+    remedy = diagnose(shell, cell).remedies[0]
+    assert remedy.code.startswith("del old\n")
+    assert remedy.rerun == (rerun and not cell.startswith("for"))
+    assert ("must be set again" in remedy.text) == (not rerun)
+
+
 def test_halving_one_model_does_not_claim_anothers_bytes(shell, run):
     run(MODEL + "teacher = Net(1024); student = fail_at(Net(1024, 1))")
     report = diagnose(shell, "x = torch.ones(1, 1024)\nstudent(x)\nteacher(x);")

@@ -90,9 +90,13 @@ class CellCode:
 
     def makes_afresh(self, name: str) -> bool:
         """Whether running the cell again would assign the name without first reading it."""
-        nodes = (node for s in self._body[: self._start([name]) + 1] for node in ast.walk(s))
-        loads = (n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Load))
-        return self.binds(name) and name not in loads
+        return self.binds(name) and not self.needs(name)
+
+    def needs(self, name: str) -> bool:
+        """Whether the cell would read a variable before it has assigned it."""
+        uses = (n for s in self._body for n in _in_running_order(s) if n.id == name)
+        first = next(uses, None)
+        return first is not None and not isinstance(first.ctx, ast.Store)
 
     def calls(self, *names: str) -> bool:
         """Whether the cell, anywhere, calls something of one of these names."""
@@ -195,6 +199,17 @@ class CellCode:
             _swap(body[index], call, _expression(loop))
             return self._write(body, index)
         return None
+
+
+def _in_running_order(node: ast.AST) -> Iterator[ast.Name]:
+    """Yield the names in the code, each assignment's value before its target."""
+    if isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
+        yield ast.Name(node.target.id, ast.Load())
+    if isinstance(node, ast.Name):
+        yield node
+    first = [getattr(node, field, None) for field in ("value", "iter")]
+    for child in sorted(ast.iter_child_nodes(node), key=lambda child: child not in first):
+        yield from _in_running_order(child)
 
 
 def _settable(node: ast.AST) -> list[ast.expr]:

@@ -29,6 +29,10 @@ def each_tensor(holder: Holder, template: str) -> list[str]:
     return [by_form[holder.form]] if holder.form in by_form else []
 
 
+def _listed(names: list[str]) -> str:
+    return ", ".join(f"`{name}`" for name in names[:6])
+
+
 def _main_holders(case: Case) -> list[Holder]:
     """Return the holders that have a real share of the finding."""
     shares = case.finding.shares
@@ -107,6 +111,10 @@ def drop_graph(case: Case) -> Iterator[Remedy]:
         for n in dict.fromkeys(others)
         if all(n != h.name or not each_tensor(h, "") for h in holders)
     ]
+    # A container that the cell adds to has to stay.
+    emptied = [h.name for h in holders if h.name in delete and h.form in _CLEARABLE]
+    delete = [name for name in delete if name not in emptied]
+    detach += [f"{name}.clear()" for name in emptied]
     returns = sum(h.graph for h in holders)
     if case.cell.calls_on(holder.name, "backward"):
         yield case.remedy(
@@ -132,6 +140,8 @@ def drop_graph(case: Case) -> Iterator[Remedy]:
         "`torch.no_grad()` where no backward pass follows. The code lets go of what it has now.",
         *detach,
         delete=delete,
+        # Run again unchanged, a loop would only keep as many again.
+        then="" if holder.use is not Use.IDLE and case.cell.in_loop() else None,
         free=True,
         returns=returns,
     )
@@ -169,10 +179,13 @@ def drop_variable(case: Case) -> Iterator[Remedy]:
     replaced = case.activity.replaces(holder, holder.root) or holder.form is Form.OPTIMIZER
     used = holder.use in (Use.MENTIONED, Use.PILED)
     if used and not (growing or replaced or Role.WEIGHTS in holder.roles):
+        others = deletable(holder)[1:] if move else []
+        also = f" The code also deletes {_listed(others)}, which would keep it on the card."
         yield case.remedy(
             f"The cell uses {named(holder)}, but the failing step does not need all of it. Keep it "
-            f'{place}, and move each part with `.to("cuda")` as it is needed.',
+            f'{place}, and move each part with `.to("cuda")` as it is needed.{also * bool(others)}',
             *move,
+            delete=others,
             then="",
             returns=holder.bytes,
         )
@@ -183,7 +196,7 @@ def drop_variable(case: Case) -> Iterator[Remedy]:
     kept = {h.name for h in (*emptied, *cached)}
     delete = [n for n in dict.fromkeys(n for h in going for n in deletable(h)) if n not in kept]
     warning = _LOSES_WEIGHTS if any(Role.WEIGHTS in h.roles for h in going) else ""
-    listed = ", ".join(f"`{name}`" for name in [*sorted(kept), *delete][:6])
+    listed = _listed([*sorted(kept), *delete])
     yield case.remedy(
         f"{'Empty' if not delete else 'Delete'} {listed} if you no longer need"
         f" {'it' if len(kept) + len(delete) == 1 else 'them'}.{warning}{advice}",
