@@ -86,7 +86,7 @@ def streams_frames(kernel, out):
     }
     began = time.time()
     kernel.run(
-        "for i in range(600):\n    x = torch.empty(i * MiB, device='cuda'); time.sleep(0.01)"
+        "for i in range(600):\n    x = torch.empty(i // 2 * MiB, device='cuda'); time.sleep(0.01)"
     )
     ended, sent = time.time(), frames(kernel, "frame")
     during = [text for at, text in sent if began + 0.3 < at < ended - 0.7]

@@ -103,10 +103,8 @@ class Case:
         covers = self._covers(returns, frees) if covers is None else covers
         rerun = then is None and failure.machine.notebook
         if rerun and (gone := [f"`{name}`" for name in delete if self.cell.needs(name)]):
-            text, rerun = (
-                f"{text} The cell reads {', '.join(gone)}, which must be set again.",
-                False,
-            )
+            text += f" The cell reads {', '.join(gone)}, which must be set again."
+            rerun = False
         return Remedy(text, "\n".join(lines), returns, covers, rerun)
 
     def _covers(self, returns: int | None, frees: Iterable[Holder]) -> bool | None:
