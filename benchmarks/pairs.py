@@ -40,6 +40,8 @@ def in_blocks(step, names, seconds, block=0.25):
     current().poller.stop()
     count = max(1, round(block / min(_block(tools.nothing, step, 2) for _ in range(2))))
     arms = {"plain": tools.nothing} | {name: getattr(tools, name) for name in names}
+    if "dashboard" in arms:
+        arms["dashboard"] = tools.resuming_dashboard()
     return _rounds(step, arms, seconds, count)
 
 

@@ -66,6 +66,22 @@ def dashboard(step):
     return _gpumem(step, watched=True)
 
 
+def resuming_dashboard():
+    """Return a dashboard whose rationed jobs do not fall due while other tools are timed."""
+    left = current().now()
+
+    @contextlib.contextmanager
+    def resumed(step):
+        nonlocal left
+        for ration in (_feed()._frame, _feed()._map, _feed()._history, _feed()._search):
+            ration.next += current().now() - left
+        with dashboard(step):
+            yield step
+        left = current().now()
+
+    return resumed
+
+
 @contextlib.contextmanager
 def trace_on(step):
     monitor = current()
