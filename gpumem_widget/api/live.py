@@ -58,6 +58,7 @@ class LiveFeed:
         self._monitor, self._leaks = monitor, LeakWatch(monitor)
         self._lock = threading.RLock()
         self.heard = monitor.now()
+        self._messages = 0
         self._framed = 0.0
         self.watched = True
         self._shown: object = None
@@ -146,6 +147,7 @@ class LiveFeed:
                 "inferred": ledger.context_inferred,
                 "processes": [f"{process_label(p)} {size(p.bytes)}" for p in ledger.processes[:4]],
                 "notices": notices[:4],
+                "heard": self._messages,
             },
         )
         self._frame.spent(now, began)
@@ -215,6 +217,7 @@ class LiveFeed:
         """Answer the browser. With subshells this runs on another thread, even during a cell."""
         monitor, kind, value = self._monitor, message.get("type"), message.get("value")
         self.heard, self.watched = monitor.now(), kind != "hidden"
+        self._messages += 1
         if (
             kind == "choose"
             and isinstance(value, int)

@@ -36,6 +36,8 @@ export class Dashboard {
   private received = Date.now();
   private spoke = Date.now();
   private asked = false;
+  private heard = 0;
+  private heardAtNudge = -1;
   private visible = true;
   private drawing = 0;
 
@@ -147,6 +149,13 @@ export class Dashboard {
     this.model.send({ type, value });
   }
 
+  /** Send what nobody pressed for. A busy kernel may read nothing for hours, so let only one wait. */
+  private nudge(type: "ask" | "heard"): void {
+    if (this.heard === this.heardAtNudge) return;
+    this.heardAtNudge = this.heard;
+    this.send(type);
+  }
+
   private takeHistory(): void {
     const history = read<History>(this.model, "history") as History;
     if (history.device !== this.history.device) {
@@ -168,10 +177,10 @@ export class Dashboard {
   private takeFrame(): void {
     const frame = read<Frame>(this.model, "frame");
     if (frame?.device !== this.history.device) return;
-    [this.received, this.asked] = [Date.now(), false];
+    [this.received, this.asked, this.heard] = [Date.now(), false, frame.heard];
     this.fine = mergeRows(this.fine, frame.rows).slice(-FINE_ROWS);
     // The kernel slows down when it hears nothing, since it may be sending to nobody.
-    if (Date.now() - this.spoke > ACKNOWLEDGE_EVERY) this.send("heard");
+    if (Date.now() - this.spoke > ACKNOWLEDGE_EVERY) this.nudge("heard");
     if (!this.paused) this.frame = frame;
     this.advance();
   }
@@ -221,7 +230,7 @@ export class Dashboard {
     // Some front ends drop what a kernel's thread sends. Ask once: an idle card sends nothing.
     if (silence > ASK_AFTER && !this.asked) {
       this.asked = true;
-      this.send("ask");
+      this.nudge("ask");
     }
     const newest = (this.fine.at(-1)?.[0] ?? last) + silence;
     const labels: [HTMLElement, string][] = [

@@ -42,6 +42,8 @@ export interface Frame {
   inferred: boolean;
   processes: string[];
   notices: string[];
+  /** How many of the browser's messages the kernel has read. */
+  heard: number;
 }
 
 export interface History {

@@ -46,6 +46,26 @@ def test_charts_move_during_a_busy_cell_and_a_reloaded_page_recovers(notebook, s
     expect(board.locator(".gm-ledger")).to_contain_text("CUDA context 55.9 GiB")
 
 
+def test_messages_do_not_pile_up_for_a_kernel_that_reads_none(notebook):
+    deaf = """
+import time
+from tests.support import replay
+monitor = replay.install(replay.Player("adam_state"))
+board, unread = __import__("gpumem").dashboard(), []
+monitor.poller.stop()
+board.handler = unread.append
+board
+"""
+    rare_frames = "for _ in range(3):\n    monitor.listeners[0].refresh(); time.sleep(4)"
+    book = notebook([deaf, rare_frames, "print('asked', [m['type'] for m in unread].count('ask'))"])
+    book.run(0)
+    book.page.locator("[data-redraw-ms]").wait_for()
+    book.run(1)
+    book.cell(1).get_by_text("[2]:").wait_for()
+    book.run(2)
+    expect(book.cell(2).locator(".jp-OutputArea-output")).to_have_text("asked 1")
+
+
 def test_pausing_zooming_switching_and_the_keyboard(notebook):
     opened = notebook(
         [LOAD, "%gpumem", "time.sleep(1); card.show('graph_pool'); time.sleep(1)"], size=(700, 1400)
