@@ -13,7 +13,9 @@ const targets = {
     define: { global: "globalThis" },
     // plotly.js imports a style sheet only for maps, which are not bundled.
     loader: { ".css": "empty" },
-    banner: { js: "/* Includes plotly.js, (c) Plotly, Inc., under the MIT licence. */" },
+    banner: {
+      js: "/* Includes plotly.js, (c) Plotly, Inc., under the MIT licence, and D3 modules, (c) Mike Bostock, under the ISC licence. */",
+    },
   },
 };
 

@@ -117,16 +117,8 @@ def test_every_chart_is_valid_plotly():
         charts.treemap(holders),
         charts.treemap(holders, by_role=True),
         charts.cells_chart(played.cells),
-        timeline.timeline_chart(GiB, GiB, played.cells, (1, 2.0), [3.0], [(1.0, 0.5)]),
     ]
     assert all(go.Figure(figure).data for figure in figures)
-
-
-def test_stranded_is_not_drawn_as_zero_where_it_is_unknown():
-    chart = timeline.timeline_chart(GiB, GiB, (), None, (), ())
-    (stranded,) = [trace for trace in chart["data"] if trace["name"] == "stranded"]
-    assert "stackgroup" not in stranded
-    assert stranded["connectgaps"]
 
 
 def test_an_unwatched_dashboard_slows_down_and_an_idle_one_is_silent():
@@ -160,10 +152,11 @@ def test_the_wire_fixture_is_current():
             for n in (None, 0, 1023, 1024, 518 * MiB, GiB - 1, 80 * GiB + 1, 4096 * GiB)
         ],
         "row": timeline.to_row(played.spans[0][-1]),
+        "chart": timeline.timeline_chart(GiB, GiB, (), (1, 2.0), [3.0], [(1.0, 0.5)]),
         "stranded": played.spans[0][-1].peak[6],
         "strip": pages.map_data(played.reports[0].segment_map)["strips"][0],
         "segment": played.reports[0].segment_map.strips[0].size,
     }
     if os.environ.get("UPDATE_FIXTURES"):
         WIRE.write_text(json.dumps(wire) + "\n")
-    assert json.loads(WIRE.read_text()) == wire
+    assert json.loads(WIRE.read_text()) == json.loads(json.dumps(wire))

@@ -6,7 +6,7 @@ from gpumem_widget.model.recording import MapReading
 from gpumem_widget.model.timeline import Span
 from gpumem_widget.model.units import printable
 from gpumem_widget.views import pages, timeline
-from gpumem_widget.views.document import Figure, Page
+from gpumem_widget.views.document import Page
 from gpumem_widget.views.html import slot_data, to_html
 
 Value = dict[str, object]
@@ -15,7 +15,7 @@ Value = dict[str, object]
 def history(
     chosen: int,
     choices: Iterable[str],
-    chart: Figure,
+    chart: Value,
     spans: Sequence[Span],
     replay: Value | None = None,
 ) -> Value:

@@ -1,4 +1,4 @@
-"""Every chart, defined once as plotly JSON: for the widget, `figure()` and standalone pages."""
+"""Every still chart, defined once as plotly JSON for the widget, `figure()` and saved pages."""
 
 from collections.abc import Sequence
 from html import escape
@@ -43,12 +43,12 @@ def layout(height: int, **settings: Any) -> dict[str, Any]:
     }
 
 
-def level(y: float, text: str, reference: str = "y") -> dict[str, Any]:
+def level(y: float, text: str) -> dict[str, Any]:
     """Return a labelled horizontal limit."""
     return {
         "type": "line",
         "xref": "paper",
-        "yref": reference,
+        "yref": "y",
         "x0": 0,
         "x1": 1,
         "y0": y,

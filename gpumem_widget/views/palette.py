@@ -25,6 +25,7 @@ COLOURS = {
     "stranded": "#e69f00",
     "private": "#6b4c9a",
     "request": "#d55e00",
+    "host": "rgba(140,146,156,0.6)",
     "quiet": "#8c929c",
 }
 STATE_COLOURS = {

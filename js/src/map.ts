@@ -1,7 +1,7 @@
 import { Chart } from "./chart";
 import { h, legendKey, piece } from "./dom";
 import { counted, size } from "./format";
-import { type MapData, type Shape, type Strip, unpack } from "./wire";
+import { type MapData, type Strip, unpack } from "./wire";
 
 const HINT = "Click a segment to open it, or use the arrow keys.";
 const STEPS: Record<string, number> = { ArrowRight: 1, ArrowDown: 10, ArrowLeft: -1, ArrowUp: -10 };
@@ -160,7 +160,7 @@ export class MapView {
     if (!this.data) return;
     const { figure, columns } = this.data;
     const line = { color: getComputedStyle(this.element).color, width: 2 };
-    const shapes: Shape[] = [];
+    const shapes: object[] = [];
     for (const { address, holders, start, length } of this.strips) {
       if (address !== this.address && !holders.some(([name]) => name === this.holder)) continue;
       for (let row = Math.floor(start / columns); row * columns < start + length; row++) {

@@ -8,21 +8,9 @@ export interface Model {
   widget_manager: { get_model(id: string): Promise<Pick<Model, "get">> };
 }
 
-export interface Shape {
-  xref?: string;
-  x0?: number;
-  label?: object;
-  [setting: string]: unknown;
-}
-
 export interface Figure {
-  data: { meta?: number; z?: (number | null)[][]; [setting: string]: unknown }[];
-  layout: {
-    xaxis?: object;
-    shapes?: Shape[];
-    margin?: { l: number; r: number };
-    [setting: string]: unknown;
-  };
+  data: { z?: (number | null)[][]; [setting: string]: unknown }[];
+  layout: object;
 }
 
 export interface Key {
@@ -33,6 +21,34 @@ export interface Key {
 /** Milliseconds since 1970, the ledger's six parts, and then the columns below. Sizes are MiB. */
 export type Row = [number, ...(number | null)[]];
 export const COLUMN = { stranded: 7, largest: 8, requested: 9, retries: 10 } as const;
+
+export interface Layer extends Key {
+  column: number;
+}
+
+export interface Share extends Key {
+  points: [time: number, share: number | null][];
+}
+
+export interface Panel {
+  caption: string;
+  /** Its bottom and top, as shares of the timeline's height. */
+  place: [number, number];
+  limit: number | null;
+  layers: Layer[];
+  line: Share | null;
+}
+
+export interface Mark {
+  time: number;
+  label: string;
+  failure: boolean;
+}
+
+export interface TimelineData {
+  panels: Panel[];
+  marks: Mark[];
+}
 
 export interface Frame {
   time: number;
@@ -50,7 +66,7 @@ export interface History {
   device: number;
   choices: string[];
   parts: Key[];
-  chart: Figure;
+  chart: TimelineData;
   rows: Row[];
   replay: { name: string; start: number | null; maps: number[]; notices: string[] } | null;
 }

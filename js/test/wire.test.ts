@@ -1,8 +1,15 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
-import { fillTraces, placeMarks } from "../src/figure";
+import { heldUntil, inView, nearest, placeMarks, readout, stack } from "../src/figure";
 import { mebibytes, size } from "../src/format";
-import { COLUMN, mergeRows, type PackedStrip, type Row, unpack } from "../src/wire";
+import {
+  COLUMN,
+  mergeRows,
+  type PackedStrip,
+  type Row,
+  type TimelineData,
+  unpack,
+} from "../src/wire";
 import wire from "./wire.json";
 
 test("writes sizes as Python does, unknown and large ones too", () => {
@@ -20,33 +27,63 @@ test("joins coarse and fine rows by time", () => {
   assert.deepEqual(mergeRows([[1], [5]], [[3], [5]]).flat(), [1, 3, 5]);
 });
 
+const cell = (time: number) => ({ time, label: "[12]", failure: false });
+const failure = (time: number) => ({ time, label: "out of memory", failure: true });
+
 test("keeps the marks' labels apart and inside the chart", () => {
-  const marks = [-5, 50, 51, 94, 99].map((x0) => ({ xref: "x", x0, label: { xanchor: "left" } }));
+  const placed = placeMarks([-5, 50, 51, 94, 99].map(cell), [0, 100], 900);
   assert.deepEqual(
-    placeMarks(marks, [0, 100], 900).map(({ x0, label }) => [x0, label]),
+    placed.map(({ time, label, anchor }) => [time, label && anchor]),
     [
-      [99, { xanchor: "right" }],
-      [94, {}],
-      [51, { xanchor: "left" }],
-      [50, {}],
+      [99, "end"],
+      [94, ""],
+      [51, "start"],
+      [50, ""],
     ],
+  );
+  assert.equal(placeMarks([failure(1)], [0, 100], 900)[0]?.anchor, "start");
+});
+
+test("a narrow chart drops a cell's label, never the failure's", () => {
+  const labels = (width: number) =>
+    placeMarks([cell(70), failure(90), cell(90.1)], [0, 100], width).map(({ label }) => label);
+  assert.deepEqual(labels(900), ["out of memory", "", "[12]"]);
+  assert.deepEqual(labels(400), ["out of memory", "", ""]);
+});
+
+test("takes the rows in view, and one beyond each edge", () => {
+  const rows: Row[] = [[1], [2], [3], [4], [5]];
+  assert.deepEqual(inView(rows, [2.5, 3.5]).flat(), [2, 3, 4]);
+  assert.deepEqual(inView(rows, [2.1, 2.2]).flat(), [2, 3]);
+  assert.deepEqual(inView(rows, [7, 8]).flat(), [5]);
+  assert.deepEqual(nearest(rows, 3.6), [4]);
+});
+
+test("holds the last share read until the last row, and no further", () => {
+  assert.deepEqual(heldUntil([[1, 0.5]], 9).flat(), [1, 0.5, 9, 0.5]);
+  assert.deepEqual(heldUntil([[9, 0.5]], 1).flat(), [9, 0.5]);
+  assert.deepEqual(heldUntil([], 9), []);
+});
+
+test("stacks the layers, and never draws an unknown figure as zero", () => {
+  const layers = [1, 2].map((column) => ({ label: "", colour: "", column }));
+  const rows: Row[] = [
+    [1, 10, 5],
+    [2, null, null],
+    [3, null, 7],
+  ];
+  assert.deepEqual(
+    stack(layers, rows).map((band) => band.join(" ")),
+    ["1,0,10 3,0,0", "1,10,15 3,0,7"],
   );
 });
 
-test("a narrow chart drops a label that a wide one has room for", () => {
-  const marks = [70, 90].map((x0) => ({ xref: "x", x0, y0: x0 === 90 ? 0 : 0.5, label: { x0 } }));
-  const labels = (width: number) => placeMarks(marks, [0, 100], width).map(({ label }) => label);
-  assert.deepEqual(labels(900), [{ x0: 90 }, { x0: 70 }]);
-  assert.deepEqual(labels(400), [{ x0: 90 }, {}]);
-});
-
-test("an unknown figure never reads as zero", () => {
-  const rows: Row[] = [
-    [1, 2048],
-    [2, null],
-    [3, 0],
-  ];
-  const [trace] = fillTraces([{ meta: 1, hovertemplate: "%{y}" }], rows, [0, 9]);
-  assert.deepEqual(trace?.y, [2, null, 0]);
-  assert.deepEqual(trace?.hovertemplate, ["%{y}", "unknown", "%{y}"]);
+test("reads out each figure under its own name, and an unknown one as unknown", () => {
+  const figures = (row: unknown) =>
+    new Map(
+      readout(wire.chart as TimelineData, row as Row).map(([key, text]) => [key.label, text]),
+    );
+  assert.equal(figures(wire.row).get("stranded"), size(wire.stranded));
+  assert.equal(figures(wire.row).get("fragmentation"), "50% when last read");
+  assert.deepEqual(new Set(figures([0]).values()), new Set(["unknown"]));
 });
