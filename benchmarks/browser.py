@@ -3,13 +3,16 @@
 python -m benchmarks.browser [MINUTES]
 
 The card changes at every reading, a cell starts every minute, and the timeline shows all time,
-which is the most that it draws.
+which is the most that it draws. A second page runs the same cells with no dashboard, to show how
+much JupyterLab grows by itself.
 """
 
+import json
 import shutil
 import statistics
 import sys
 import tempfile
+from collections import Counter
 
 from playwright.sync_api import sync_playwright
 
@@ -21,7 +24,6 @@ from tests.support import replay
 card = replay.Player("batch_too_large"); replay.install(card)
 readings = itertools.cycle(map(replay.load, ["adam_state", "pinned_segments", "cupy_pool"]))
 %load_ext gpumem
-%gpumem
 """
 MINUTE = """
 for _ in range(600):
@@ -54,28 +56,51 @@ def spread(times):
     )
 
 
-def measure(book, minutes):
+def memory(page):
+    """Describe a page's live heap. Code is apart, since V8 goes on compiling what runs often."""
+    tools, chunks = page.context.new_cdp_session(page), []
+    tools.on("HeapProfiler.addHeapSnapshotChunk", lambda event: chunks.append(event["chunk"]))
+    tools.send("HeapProfiler.takeHeapSnapshot")
+    elements = tools.send("Memory.getDOMCounters")["nodes"]
+    tools.detach()
+    heap = json.loads("".join(chunks))
+    meta, nodes = heap["snapshot"]["meta"], heap["nodes"]
+    fields, kinds, sizes = meta["node_fields"], meta["node_types"][0], Counter()
+    for kind, size in zip(
+        *(nodes[fields.index(name) :: len(fields)] for name in ("type", "self_size")), strict=True
+    ):
+        sizes[kinds[kind]] += size / 1e6
+    code, native = sizes.pop("code"), sizes.pop("native", 0)
+    return (
+        f"objects {sizes.total():.2f} MB, code {code:.2f} MB, the browser's own {native:.2f} MB,"
+        f" {elements} DOM nodes"
+    )
+
+
+def measure(book, bare, minutes):
+    bare.run(0)
     book.run(0)
     book.page.locator("[data-redraw-ms]").wait_for()
     book.page.get_by_label("Time shown").select_option("all time")
     book.page.evaluate(WATCH)
-    tools = book.page.context.new_cdp_session(book.page)
     for minute in range(1, minutes + 1):
+        bare.run(1)
         book.run(1)
         book.page.wait_for_timeout(60_000)
         book.cell(1).get_by_text(f"[{minute + 1}]:").wait_for()
         if minute % 10 and minute != minutes:
             continue
         times, long, controls = book.page.evaluate(TAKE)
-        tools.send("HeapProfiler.collectGarbage")
-        heap = tools.send("Runtime.getHeapUsage")["usedSize"] / 1e6
-        nodes = tools.send("Memory.getDOMCounters")["nodes"]
         print(
-            f"minute {minute}: heap {heap:.1f} MB, {nodes} nodes; {len(times)} redraws,"
-            f" {spread(times)}, {sum(t >= 50 for t in times)} of 50 ms or more;"
-            f" {long} long tasks; control {spread(controls)}",
+            f"minute {minute}: {len(times)} redraws, {spread(times)},"
+            f" {sum(t >= 50 for t in times)} of 50 ms or more; {long} long tasks;"
+            f" control {spread(controls)}\n"
+            f"  with the dashboard: {memory(book.page)}\n"
+            f"  with none: {memory(bare.page)}",
             flush=True,
         )
+        book.page.wait_for_timeout(1000)
+        book.page.evaluate(TAKE)  # Drops what was timed while the heap was read.
 
 
 if __name__ == "__main__":
@@ -83,7 +108,8 @@ if __name__ == "__main__":
         server = Server(folder)
         try:
             browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-            book = Notebook(browser, server, [START, MINUTE])
-            measure(book, int(sys.argv[1]) if sys.argv[1:] else 60)
+            book = Notebook(browser, server, [START + "%gpumem", MINUTE])
+            bare = Notebook(browser, server, [START, MINUTE])
+            measure(book, bare, int(sys.argv[1]) if sys.argv[1:] else 60)
         finally:
             server.stop()
