@@ -50,27 +50,27 @@ def measure(kernel, seconds):
         print(f"{tool}: other threads run for {share:.2%} of wall time", flush=True)
 
     kernel.run(START)
-    shares = {"nothing": 0.06, "known_delay": 0.02, "loaded": 0.18, "dashboard": 0.14}
+    shares = {"nothing": 0.05, "known_delay": 0.015, "loaded": 0.17, "dashboard": 0.13}
     for tool, share in shares.items():
         compare("Step by step", "step_by_step", tool, share)
     for tool in ("nothing", "loaded", "dashboard", "stormlog"):
         threads(tool)
-    compare("launch_bound", "in_blocks", TOOLS, 0.17)
+    compare("launch_bound", "in_blocks", TOOLS, 0.15)
     kernel.run("blocks = tools.many_blocks()")
     print(kernel.text(), flush=True)
-    compare("100,000 live blocks", "step_by_step", "dashboard", 0.12)
+    compare("100,000 live blocks", "step_by_step", "dashboard", 0.13)
     kernel.run("del blocks; tools.release()")
-    for name, share in (("launch_bound", 0), ("compute_bound", 0.05), ("generation", 0.09)):
+    for name, share in (("launch_bound", 0), ("compute_bound", 0.04), ("generation", 0.07)):
         kernel.run(f"step = tools.{name}(); step()")
         if share:
             compare(name, "in_blocks", TOOLS, share)
         for peer in SLOW_PEERS:
             compare(name, "in_blocks", [peer], 0, ", block=0.05")
     for tool in ("loaded", "dashboard"):
-        compare("Generation, step by step", "step_by_step", tool, 0.06)
+        compare("Generation, step by step", "step_by_step", tool, 0.1)
 
 
 if __name__ == "__main__":
-    total = float(sys.argv[1]) if sys.argv[1:] else 500
+    total = float(sys.argv[1]) if sys.argv[1:] else 490
     harness.preload()
     raise SystemExit(not harness.with_kernel(measure, total, seconds=total + 300))

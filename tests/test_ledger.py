@@ -11,7 +11,7 @@ import gpumem
 from gpumem_widget.analysis.ledger import build_ledger, follower, identify
 from gpumem_widget.model.ledger import PARTS, Card, Process
 from gpumem_widget.model.units import GiB, MiB
-from gpumem_widget.probe import nvml
+from gpumem_widget.probe import devices, nvml
 from gpumem_widget.probe.host import HostRam
 from tests.support import replay
 from tests.support.replay import NVMLError, Player, ReplayAllocator, ReplayNvml, install, load
@@ -161,6 +161,29 @@ def test_a_failing_query_costs_only_its_figure(broken):
     ledger = gpumem.ledger()
     assert ledger.allocated // MiB == 648
     assert adds_up(ledger)
+
+
+def test_polling_asks_the_driver_once_a_second_unless_reserved_moves(monkeypatch):
+    player, clock, asked = Player("adam_state"), SimpleNamespace(monotonic=lambda: now), []
+
+    class Counting(ReplayNvml):
+        def nvmlDeviceGetMemoryInfo(self, handle, version=None):
+            asked.append(now)
+            return super().nvmlDeviceGetMemoryInfo(handle, version)
+
+    now = 100
+    monkeypatch.setattr(devices, "time", clock)
+    read = install(player, Counting(player)).devices.read
+    read(0)
+    asked.clear()
+    for fifth in range(1, 12):
+        now = 100 + fifth / 5
+        read(0, polling=True)
+    assert asked == [101, 102]
+    read(0)
+    assert asked[2:] == [now]
+    player.show("cupy_pool")
+    assert read(0, polling=True).ledger.free == load("cupy_pool")["nvml_memory"]["free"]
 
 
 def test_a_hung_driver_does_not_hang_the_caller(monkeypatch):

@@ -19,7 +19,7 @@ from gpumem_widget.probe.nvml import Nvml
 from gpumem_widget.probe.objects import collector_paused
 
 _PROCESS_LIST_AGE = 5.0
-_DRIVER_AGE = 0.35
+_DRIVER_AGE = 0.9
 _ATTEMPTS = 4
 
 
