@@ -134,6 +134,9 @@ class LiveFeed:
         finally:
             self._lock.release()
 
+    def eager(self, now: float) -> bool:
+        return self._in_use()
+
     def event(self, entry: Cell | Report | None) -> None:
         # Some front ends drop what a thread sends, so each cell's end is sent from its own.
         monitor = self._monitor

@@ -67,6 +67,9 @@ class Station:
         if now < self._until and (meter := self._gauge.changed(now)):
             self._tell({"meter": meter})
 
+    def eager(self, now: float) -> bool:
+        return now < self._until
+
     def event(self, entry: Cell | Report | None) -> None:
         monitor = self._monitor
         if isinstance(entry, Cell):

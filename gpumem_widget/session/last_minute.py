@@ -96,6 +96,9 @@ class LastMinute:
                 self._writer.add_span(index, merge(spans[start : start + _JOINED]))
         self._writer.flush()
 
+    def eager(self, now: float) -> bool:
+        return False
+
     def event(self, entry: Cell | Report | None) -> None:
         """Only figures are kept: no source, and no names."""
 

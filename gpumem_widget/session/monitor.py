@@ -11,7 +11,7 @@ import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING, Protocol
@@ -26,6 +26,7 @@ from gpumem_widget.probe.device.host import machine_name
 from gpumem_widget.probe.device.nvml import Nvml
 from gpumem_widget.probe.device.observer import Observer
 from gpumem_widget.probe.device.poller import Poller
+from gpumem_widget.session.pacing import IDLE_INTERVAL, calmed, paced
 from gpumem_widget.session.readings import Readings
 from gpumem_widget.session.steps import Steps
 
@@ -36,14 +37,8 @@ if TYPE_CHECKING:
     from gpumem_widget.model.report import Report
     from gpumem_widget.session.lookout import Lookout
 
-_IDLE_INTERVAL = 1.0
 _QUIET_SECONDS = 2.0
 _SETTLING = 0.5  # seconds of work, before which there is nothing to judge
-_READING_SHARE = 0.0025
-"""The share of wall time for readings, which a slow host keeps to by taking as few as half."""
-_CALM_SHARE, _CALMEST = 0.25, 10
-"""While steps repeat unchanged, the wait is a share of the time that they have, up to so many
-intervals."""
 _MOST_MAPS = 60
 _HOST_STEP = 16 * MiB
 
@@ -53,6 +48,9 @@ class Listener(Protocol):
 
     def tick(self, now: float) -> None:
         """Called on the poller's thread after each round of readings."""
+
+    def eager(self, now: float) -> bool:
+        """Whether it needs a reading every second, even of a run that does not change."""
 
     def event(self, entry: Cell | Report | None) -> None:
         """Called on the program's thread for a report or a cell, and with None when work ends."""
@@ -76,7 +74,7 @@ class Monitor(Readings):
         """The last finished trace."""
         self._turn = threading.RLock()
         self._waiting: dict[str, Callable[[], None]] = {}
-        self._slow_at = 0.0
+        self._slow_at = self._calm = 0.0
         self._costs: deque[float] = deque([0.0], maxlen=10)
 
     @cached_property
@@ -222,10 +220,11 @@ class Monitor(Readings):
 
     def _tick(self) -> float:
         if self.barred:
-            return _IDLE_INTERVAL
+            return IDLE_INTERVAL
         now = self.now()
-        slow = now - self._slow_at >= _IDLE_INTERVAL * 0.95  # a tick may come a little early
+        slow = now - self._slow_at >= IDLE_INTERVAL * 0.95  # a tick may come a little early
         self.allocator.arm()
+        earlier = self.host
         if slow:
             self._slow_at, host = now, self.ram.read()
             if host is None or self.host is None or abs(host.used - self.host.used) > _HOST_STEP:
@@ -239,24 +238,21 @@ class Monitor(Readings):
                 or known.counters.reserved
                 or known.ledger.context
             ):
-                self.note(self.devices.read(device.index, polling=True))
+                self.note(self.devices.read(device.index, polling=True, calm=self._calm > 0))
         self.steps.tick(now)
         self._costs.append(time.thread_time() - self.poller.cpu_seconds)
         if (work := self.work) and self.latest and now - work[1] > _SETTLING:
             self.watch.tick(now)
         for listener in self.listeners:
             listener.tick(now)
-        interval = self.settings.interval
-        if calm := self.steps.calm:
-            return max(interval, min(calm * _CALM_SHARE, _CALMEST * interval, _IDLE_INTERVAL))
+        interval, self._calm = self.settings.interval, self.steps.calm
+        if self._calm:
+            # RAM that moves may end in a kill, and the last reading is all that explains one.
+            wanted = self.host is not earlier or any(one.eager(now) for one in self.listeners)
+            return calmed(interval, self._calm, wanted=wanted)
         if self.work is not None or now - self.changed_at < _QUIET_SECONDS:
             return paced(interval, self._costs)
-        return max(interval, _IDLE_INTERVAL)
-
-
-def paced(interval: float, costs: Collection[float]) -> float:
-    """Return the seconds until the next reading, given the CPU time of the last few."""
-    return min(2 * interval, max(interval, sum(costs) / len(costs) / _READING_SHARE))
+        return max(interval, IDLE_INTERVAL)
 
 
 _current: list[Monitor] = []

@@ -102,6 +102,9 @@ class Recorder:
             self._next_map = now + max(spacing, (time.thread_time() - began) / _MAP_SHARE)
         self._write(lambda: self._flush(*filter(None, maps)))
 
+    def eager(self, now: float) -> bool:
+        return self._writer is not None
+
     def event(self, entry: Cell | Report | None) -> None:
         if entry is not None:
             self._write(lambda: self._flush(entry))

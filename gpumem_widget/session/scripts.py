@@ -50,6 +50,9 @@ class _Crier:
         for notice in self._monitor.news():
             _say(f"{_who(self._monitor)}: {to_text(notice_page(notice))}")
 
+    def eager(self, now: float) -> bool:
+        return False
+
     def event(self, entry: Cell | Report | None) -> None:
         self.tick(self._monitor.now())
 
@@ -80,6 +83,7 @@ def _begin(monitor: Monitor, record: str | None) -> Recorder | None:
         return None
     recorder = Recorder(monitor, _recording_path(record, monitor.origin().rank), _say)
     monitor.listeners.append(recorder)
+    monitor.poller.wake()
     return recorder
 
 

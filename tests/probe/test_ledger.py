@@ -193,6 +193,26 @@ def test_polling_asks_the_driver_once_a_second_unless_reserved_moves(monkeypatch
     assert read(0, polling=True).ledger.free == load("cupy_pool")["nvml_memory"]["free"]
 
 
+@pytest.mark.parametrize(("calm", "listed"), [(False, [106, 112, 118]), (True, [120])])
+def test_processes_are_listed_less_often_while_steps_are_calm(calm, listed, monkeypatch):
+    player, clock, asked = Player("adam_state"), SimpleNamespace(monotonic=lambda: now), []
+
+    class Counting(ReplayNvml):
+        def nvmlDeviceGetComputeRunningProcesses(self, handle):
+            asked.append(now)
+            return super().nvmlDeviceGetComputeRunningProcesses(handle)
+
+    now = 100
+    monkeypatch.setattr(devices, "time", clock)
+    read = install(player, Counting(player)).devices.read
+    read(0)
+    asked.clear()
+    for second in range(2, 23, 2):
+        now = 100 + second
+        read(0, polling=True, calm=calm)
+    assert asked == listed
+
+
 def test_a_hung_driver_does_not_hang_the_caller(monkeypatch):
     monkeypatch.setattr(nvml, "_TIMEOUT", 0.05)
     card, released = Player("pinned_segments"), threading.Event()

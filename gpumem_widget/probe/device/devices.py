@@ -18,7 +18,9 @@ from gpumem_widget.probe.device.allocator import TorchAllocator
 from gpumem_widget.probe.device.numbering import Numbering
 from gpumem_widget.probe.device.nvml import Nvml
 
-_PROCESS_LIST_AGE = 5.0  # seconds; listing processes is the driver's slowest call
+_LIST_AGE, _CALM_LIST_AGE = 5.0, 20.0
+"""The seconds for which a list of processes is kept while no byte of the card changes hands.
+Listing them is the driver's slowest call."""
 _DRIVER_AGE = 0.9  # just under the idle poller's second, so that each of its ticks asks
 _ATTEMPTS = 4  # to read the driver while another thread's allocations leave reserved still
 
@@ -76,16 +78,24 @@ class Devices(Numbering):
         return memory
 
     def read(
-        self, index: int, *, polling: bool = False, failure: tuple[int, int] | None = None
+        self,
+        index: int,
+        *,
+        polling: bool = False,
+        calm: bool = False,
+        failure: tuple[int, int] | None = None,
     ) -> Reading:
-        """Return a device's ledger from counters. `failure` is the observer's limit and free."""
+        """Return a device's ledger from counters.
+
+        `calm` says that steps repeat unchanged, and `failure` is the observer's limit and free.
+        """
         info, memory = self.visible()[index], self._of(index)
         counters, now = self.allocator.counters(index), time.monotonic()
         last = memory.last
         fresh = (
             last.card is not None
             and counters.reserved == last.reserved
-            and now - last.time < _PROCESS_LIST_AGE
+            and now - last.time < (_CALM_LIST_AGE if calm else _LIST_AGE)
         )
         # The driver is the costly part, and has little to add while reserved stands still.
         just_asked = polling and now - memory.asked < _DRIVER_AGE and not memory.drifts
