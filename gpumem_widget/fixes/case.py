@@ -165,6 +165,12 @@ class Case:
             return "on the CPU"
         return "on disk (host RAM has no room for it)"
 
+    def reads(self, path: Path) -> bool:
+        """Whether the failed cell, run again, may read what a path leads to now."""
+        with suppress(Unsure):
+            return self.editing.reads(path)
+        return not path.links and self.cell.needs(path.root)
+
     def where_to_look(self, wanted: str) -> str:
         """Return a sentence for advice with no edit: where something is set, or how to find it."""
         lines = [line for line in self.activity.lines if line.function != "forward"]
@@ -207,11 +213,16 @@ class Case:
         """Return a remedy that edits no cell. Its code deletes, frees and takes `steps`.
 
         `frees` are the holders whose blocks it releases, which tells if the gap is in one piece.
+        It gets no code if the failed cell reads something that it would delete.
         """
         covers = self._covers(returns, frees) if covers is None else covers
         remedy = Remedy(text, None, returns, covers)
         if not (steps or delete or free):
             return remedy
+        if needed := listed([path for path in delete if self.reads(path)]):
+            return replace(
+                remedy, text=f"{text} The failed cell reads {needed}: change that first."
+            )
         if any("torch." in line for line in steps) and not self.activity.has_torch:
             steps = ("import torch", *steps)
         # Only taking away the cause itself is known to be enough.
@@ -226,12 +237,11 @@ class Case:
         lines = [f"del {', '.join(map(str, delete))}"] * bool(delete)
         code = "\n".join([*lines, *self._release(free or bool(delete)), *steps])
         remedy = replace(remedy, code=code)
-        return self._to_rerun(remedy, delete) if rerun and self.failure.machine.notebook else remedy
+        return self._to_rerun(remedy) if rerun and self.failure.machine.notebook else remedy
 
-    def _to_rerun(self, remedy: Remedy, delete: Sequence[Path]) -> Remedy:
+    def _to_rerun(self, remedy: Remedy) -> Remedy:
         """Have the failed cell run again, unless the user must first set something afresh."""
-        gone = [path.root for path in delete if self.cell.needs(path.root) and not path.links]
-        if unset := listed([*gone, *self.cell.half_filled()]):
+        if unset := listed(self.cell.half_filled()):
             text = f"{remedy.text} Set {unset} afresh before you run the failed cell again."
             return replace(remedy, text=text, fits=None)
         return replace(remedy, rerun=True)

@@ -10,7 +10,7 @@ from typing import Any
 from gpumem_widget.fixes.cells.edits import Change
 from gpumem_widget.fixes.cells.flow import Flow
 from gpumem_widget.fixes.cells.gradients import gradient_calls
-from gpumem_widget.fixes.cells.indirect import unseen_reads
+from gpumem_widget.fixes.cells.indirect import unseen_reads, ways_read
 from gpumem_widget.fixes.cells.nodes import callee, header, names_in, receiver, within
 from gpumem_widget.fixes.cells.program import Step
 from gpumem_widget.fixes.cells.replay import Replay
@@ -100,11 +100,29 @@ class Editor:
         raise Unsure
 
     @cached_property
-    def needed(self) -> set[str]:
-        """The earlier cells' variables that the failed cell may read, however indirectly."""
+    def _earlier_reads(self) -> list[ast.Name]:
+        """The reads of earlier cells' variables that the failed cell may lead to."""
         program = self.program
-        unseen = {name.id for name in unseen_reads(program, program.running)}
-        return program.inherited | {name for name in unseen if not program.made_afresh(name)}
+        names = (n for n in within(program.running, ast.Name) if n.id in program.inherited)
+        unseen = filter(self._comes_first, unseen_reads(program, program.running))
+        return [*(n for n in names if program.is_read(n) and program.is_global(n)), *unseen]
+
+    def _comes_first(self, unseen: ast.Name) -> bool:
+        """Whether an unseen read may run before the failed cell has bound its variable."""
+        program, body = self.program, self.program.failed.tree.body
+        if not program.made_afresh(unseen.id):
+            return True
+        first = min(program.binders(program.failed.tree)[unseen.id], key=program.order)
+        return unseen in unseen_reads(program, [*body[: body.index(program.top(first)) + 1]])
+
+    def reads(self, path: Path) -> bool:
+        """Whether the failed cell may read what an earlier one left, however indirectly."""
+        if not path.links:
+            return any(name.id == path.root for name in self._earlier_reads)
+        # Taking an item out of a list moves those after it.
+        taken = Path(path.root, path.links[: -1 if type(path.links[-1].key) is int else None])
+        ways = (way for name in self._earlier_reads for way in ways_read(self.program, name))
+        return any(taken.within(way) or way.within(taken) for way in ways)
 
     @cached_property
     def undone(self) -> Resets:
@@ -114,8 +132,6 @@ class Editor:
     def written(self, remedy: Remedy, change: Change, delete: Sequence[Path] = ()) -> Remedy:
         """Return the remedy with its edits and its code."""
         program, undone, edits = self.program, self.undone, change.edits()
-        if any(path.root in program.inherited and not path.links for path in delete):
-            raise Unsure
         replay = Replay(change, undone.definitions)
         own = [edit for edit in edits if edit.cell == program.failed.number]
         leftovers = [name for name in self._leftovers(replay) if Path(name) not in delete]

@@ -77,7 +77,8 @@ def _callers(program: Flow, at: _At) -> list[_At]:
     function = program.function(at.node)
     if at.calls:
         return [_At(at.calls[-1], at.calls[:-1])]
-    return list(map(_At, program.results_of(function))) if function else []
+    found = [*program.results_of(function), *program.implicit_calls(function)] if function else []
+    return list(map(_At, found))
 
 
 def _unpacked(program: Flow, values: ast.Tuple, at: _At) -> list[_At] | None:
@@ -128,10 +129,16 @@ def _into(program: Flow, call: ast.Call, at: _At) -> list[_At]:
         beside = (given for given in arguments(call) if given is not at.node)
         items = [_At(name, at.calls) for one in beside for name in _item_reads(program, call, one)]
         return [result, *items, *(_reads(program, [call], at) if stores else ())]
-    names = [name for name, given in program.passed(call, function).items() if given is at.node]
+    passed = program.passed(call, function)
+    names = [name for name, given in passed.items() if given is at.node]
+    spread = isinstance(at.node, ast.Starred) or any(
+        k.value is at.node and k.arg is None for k in call.keywords
+    )
+    rest = (one.arg for one in (function.args.vararg, function.args.kwarg) if one)
+    unnamed = [n for n in (*program.parameters(function), *rest) if spread and n not in passed]
     inside = [
         _At(read, (*at.calls, call))
-        for name in names
+        for name in (*names, *unnamed)
         for read in program.parameter_reads(function, name)
     ]
     return [*inside, *[result] * (not names or function.name in ("forward", "__init__"))]

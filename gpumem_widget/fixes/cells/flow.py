@@ -13,6 +13,7 @@ from gpumem_widget.fixes.cells.nodes import (
     Loop,
     callee,
     header,
+    is_load,
     last_name,
     receiver,
     within,
@@ -252,6 +253,15 @@ class Flow(LiveProgram):
         given = [call for call in mapping if function.name in map(last_name, call.args)]
         return [*self.call_sites(function), *given]
 
+    def implicit_calls(self, method: Function) -> list[ast.expr]:
+        """Return where the failed cell may read a property, or go through an object's items."""
+        if _is_a_property(method):
+            named = within(self.running, ast.Attribute)
+            return [node for node in named if node.attr == method.name and is_load(node)]
+        owners = self.instances(self.parent(method)) if method.name == "__iter__" else []
+        loops = (getattr(node, "iter", None) for node in within(self.running, ast.AST) if owners)
+        return [items for items in loops if items and self.live(items) in owners]
+
     def repeats(self, node: ast.AST, seen: frozenset[Function] = frozenset()) -> bool:
         """Whether a loop, here or in a caller, or else a library, runs some code again."""
         function = self.function(node)
@@ -311,7 +321,7 @@ class Flow(LiveProgram):
             case ast.Subscript(owner) | ast.Starred(owner) | ast.Call(ast.Attribute(owner)):
                 return self.reads_of(owner)
             case ast.Attribute(attr=name):
-                code = dict.fromkeys([*self.running, *self._items_of(target)])
+                code = dict.fromkeys([*self.running, *self._implicit_code(target)])
                 same = (n for n in within(code, ast.Attribute) if n.attr == name)
                 reads = [n for n in same if isinstance(n.ctx, ast.Load) and n is not target]
                 # Data is never called, so a meter's `sum` is not the method of a tensor.
@@ -323,11 +333,12 @@ class Flow(LiveProgram):
                 return list(self._reads_of_name(target))
         return []
 
-    def _items_of(self, node: ast.AST) -> list[ast.stmt]:
-        """Return the `__getitem__` of the class that a node is in, which a loader may call."""
+    def _implicit_code(self, node: ast.AST) -> list[ast.stmt]:
+        """Return the methods of the class that a node is in which run with no plain call."""
         classes = (outer for outer in self.ancestors(node) if isinstance(outer, ast.ClassDef))
         methods = (f for cls in classes for f in cls.body if isinstance(f, Function))
-        return [s for method in methods if method.name == "__getitem__" for s in method.body]
+        unnamed = (m for m in methods if m.name == "__getitem__" or self.implicit_calls(m))
+        return [statement for method in unnamed for statement in method.body]
 
     def _reads_of_name(self, target: ast.Name) -> list[ast.Name]:
         if self.is_passing(target):
@@ -336,9 +347,19 @@ class Flow(LiveProgram):
             )
             return [n for n in within(outer, ast.Name) if n.id == target.id and self.is_read(n)]
         if self.owner(target) is self.function(target):
-            return self.readers(self.statement(target), target.id)
+            statement, place = self.statement(target), self.order(target)
+            beside = header(statement) if isinstance(self.parent(target), ast.NamedExpr) else []
+            same = (n for n in within(beside, ast.Name) if n.id == target.id)
+            return [
+                *(n for n in same if self.order(n) > place),
+                *self.readers(statement, target.id),
+            ]
         same = (n for n in within(self.running, ast.Name) if n.id == target.id)
         return [n for n in same if self.is_read(n) and self.owner(n) is self.owner(target)]
+
+
+def _is_a_property(method: Function) -> bool:
+    return any(last_name(one).endswith("property") for one in method.decorator_list)
 
 
 def _blocks(statement: ast.stmt) -> list[list[ast.stmt]]:

@@ -17,13 +17,25 @@ def unseen_reads(program: Flow, code: list[ast.AST]) -> list[ast.Name]:
 
     It errs on the side of too many, so it is for telling what a fix must not take away.
     """
-    found, seen = dict.fromkeys(plain := program.reach(code)), set[str]()
+    plain, seen = program.reach(code), set[str]()
+    found = dict.fromkeys([*plain, *program.reach(program.hook_code)])
     while names := sorted(program.variables_read(found) - seen):
         seen.update(names)
         found |= dict.fromkeys(program.reach(n for name in names for n in _brought(program, name)))
     visible = set(within(plain, ast.Name))
     reads = (name for name in within(found, ast.Name) if name not in visible)
     return [name for name in reads if is_load(name) and program.is_global(name)]
+
+
+def ways_read(program: Flow, read: ast.Name) -> list[Path]:
+    """Return every way to the part of a variable that a read takes, or else to all of it."""
+    part: ast.AST = read
+    while getattr(outer := program.parent(part), "value", None) is part:
+        if (member := program.live(outer)) is None or member.sort is Sort.CODE:
+            break
+        part = outer
+    value = program.live(part)
+    return program.paths.get(value.key, []) if value else [Path(read.id)]
 
 
 def is_only_measured(program: Flow, read: ast.Name) -> bool:

@@ -15,6 +15,7 @@ from gpumem_widget.fixes.edits.carried import carried_names
 from gpumem_widget.fixes.edits.extent import growth, turns
 from gpumem_widget.fixes.edits.graphs import drop_old_graphs, without_gradient
 from gpumem_widget.fixes.edits.moving import in_place, move, moved, on_card
+from gpumem_widget.fixes.edits.readers import is_read_unseen
 from gpumem_widget.fixes.edits.returning import bring_back
 from gpumem_widget.fixes.edits.stores import (
     UNKNOWN_GROWTH,
@@ -180,7 +181,7 @@ def _stored_less(case: Case, found: list[Pile], *, to_host: bool) -> Change:
     moving = [store for store in chosen if to_host and store.how is not How.TOTAL]
     for store in chosen:
         _store(change, store, store in moving)
-    if not change.splices:
+    if not change.splices or is_read_unseen(program, (store.container for store in moving)):
         raise Unsure
     bring_back(change, dict.fromkeys(node for store in moving for node in reads(program, store)))
     for pile in found:

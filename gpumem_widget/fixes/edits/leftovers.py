@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from gpumem_widget.fixes.case import Case
 from gpumem_widget.fixes.cells.failing import surroundings
 from gpumem_widget.fixes.cells.flow import Flow
+from gpumem_widget.fixes.cells.indirect import unseen_reads
 from gpumem_widget.fixes.cells.nodes import (
     argument,
     arguments,
@@ -83,7 +84,9 @@ def _is_dead(case: Case, rest: list[ast.stmt], name: str) -> bool:
     """Whether some statements surely bind a name before they read it."""
     program = case.program
     for statement in rest:
-        code = program.reach([statement]) if program.function(statement) is None else [statement]
+        code: list[ast.AST] = [statement]
+        if program.function(statement) is None:
+            code = [*program.reach(code), *unseen_reads(program, code)]
         if any(
             n.id == name and program.is_read(n) and program.owner(n) is program.function(statement)
             for n in within(code, ast.Name)

@@ -10,12 +10,6 @@ from gpumem_widget.fixes.cells.edits import Change
 from gpumem_widget.fixes.cells.flow import Flow
 from gpumem_widget.fixes.cells.gradients import gradient_calls
 from gpumem_widget.fixes.cells.indirect import is_only_measured, unseen_reads
-from gpumem_widget.fixes.cells.live import LOADER
-from gpumem_widget.fixes.cells.nodes import (
-    is_load,
-    within,
-)
-from gpumem_widget.fixes.cells.source import path_of
 from gpumem_widget.fixes.edits.moving import (
     each_to_host,
     has_objects,
@@ -23,6 +17,7 @@ from gpumem_widget.fixes.edits.moving import (
     models_to_host,
     on_card,
 )
+from gpumem_widget.fixes.edits.readers import can_follow, reads_of_values
 from gpumem_widget.fixes.edits.returning import bring_back, is_used_in_parts
 from gpumem_widget.fixes.edits.stores import held_by, piles
 from gpumem_widget.fixes.edits.trials import later_turns, make_way
@@ -38,8 +33,6 @@ from gpumem_widget.model.units import listed, size
 _WORTH = 0.05
 """A variable that takes less of the room than this is left where it is."""
 _WASTES = (Cause.VARIABLE, Cause.KEPT_GRAPH, Cause.DUPLICATE_MODEL)
-_SHARED = (Sort.OBJECT, Sort.CONSTANT, Sort.CODE)
-"""What a moved value may refer to without owning it, as a pipeline does to the number 512."""
 
 
 def _idle(case: Case) -> list[Holder]:
@@ -128,28 +121,11 @@ def _orphans_to_host(program: Flow, holder: Holder) -> Iterator[str]:
         yield f"        {weight}.grad, {weight}.data = None, {weight}.data.cpu()"
 
 
-def _reads(program: Flow, code: list[ast.AST], keys: set[int]) -> list[ast.AST]:
-    """Return where some code reads one of some values, or a loader of them."""
-    found: list[ast.AST] = []
-    for node in filter(is_load, within(code, ast.expr)):
-        value = program.live(node) if path_of(node) else None
-        if (
-            value is None
-            or value.sort in (Sort.MODULE, Sort.OPTIMIZER)
-            or program.live(program.parent(node))
-        ):
-            continue
-        inner = program.inside(value, 4) if value.is_a(LOADER, "torch.Dataset") else [((), value)]
-        if any(v.key in keys and (v.on_card or v.sort not in _SHARED) for _, v in inner):
-            found.append(node)
-    return found
-
-
 def _feeds_a_gradient(program: Flow, code: list[ast.AST], holder: Holder) -> bool:
     """Whether a backward pass in some code needs a holder's graphs, which a move would drop."""
     value = program.at(holder.path)
     keys = {part.key for _, part in program.inside(value) if part.has_graph} if value else set()
-    return bool(keys and gradient_calls(program, _reads(program, code, keys)))
+    return bool(keys and gradient_calls(program, reads_of_values(program, code, keys)))
 
 
 @rule("leftover.offload", tier=Tier.LIBRARY, replaces=("variable.keep-less", "variable.move"))
@@ -170,6 +146,7 @@ def offload_variables(case: Case) -> Iterator[Remedy]:
         for h in _idle(case)
         if not (h.role_bytes(*STATE_ROLES) and used.intersection(_roots([h])))
         if pinned.isdisjoint(_roots([h])) and not _feeds_a_gradient(program, later, h)
+        if can_follow(program, later, _roots([h]))
     ]
     finished = [h for h in _finished_optimizers(case, used) if h not in holders]
     holders += finished
@@ -181,7 +158,7 @@ def offload_variables(case: Case) -> Iterator[Remedy]:
     nearest = sorted(values, key=lambda name: values[name].sort is Sort.OBJECT)
     lines = [line for name in nearest for line in _offload(change, name, values[name], seen)]
     lines += [line for holder in holders for line in _orphans_to_host(program, holder)]
-    total, read = sum(holder.bytes for holder in holders), _reads(program, later, seen)
+    total, read = sum(holder.bytes for holder in holders), reads_of_values(program, later, seen)
     hopeless = (case.failure.requested or 0) > case.room and not read
     if hopeless or not (lines and case.host_has_room(total)):
         return

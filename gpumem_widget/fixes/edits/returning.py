@@ -41,14 +41,14 @@ _LEAVES_THE_HOST = (
 _GIVE_A_TENSOR = ("view", "unsqueeze", "permute", "float", "to", "cuda", "softmax", "sigmoid")
 _NO_TENSOR = (ast.Slice, ast.Starred, ast.GeneratorExp, ast.Lambda, ast.JoinedStr, ast.Constant)
 _SAME_ITEMS = (*WRAPPERS, "items", "values", "sorted")
-_JOINS = ("cat", "concat", "stack", "vstack", "hstack")
+_JOINS = ("cat", "concat", "concatenate", "stack", "vstack", "hstack", "column_stack", "einsum")
 _TYPES = ("float", "bfloat", "half", "double", "int", "uint", "long", "bool", "complex")
 _NOT_A_READ = (*ADDERS, "clear", "setdefault", "keys", "update", "shape", "dtype")
 
 
 def bring_back(change: Change, reads: Iterable[ast.AST]) -> None:
     """Edit each use of some reads, so that no operation has its operands on two devices."""
-    uses = _Uses(change, list(reads))
+    uses = _Uses(change, [read for read in reads if not _is_a_condition(change.program, read)])
     # Whether a change in place is made on the host depends on where its target came from.
     uses.reached = set(derived(change.program, uses.reads, uses.leaves, uses.returns))
     flow = list(derived(change.program, uses.reads, uses.leaves, uses.returns))
@@ -62,6 +62,16 @@ def bring_back(change: Change, reads: Iterable[ast.AST]) -> None:
     for target in filter(is_store, within(change.program.running, ast.Subscript)):
         if target.value in on_host:
             uses.indices_to_host(target, on_host)
+
+
+def _is_a_condition(program: Flow, node: ast.AST) -> bool:
+    """Whether a read only asks if there is anything yet."""
+    match outer := program.parent(node):
+        case ast.UnaryOp(ast.Not()):
+            return True
+        case ast.BoolOp():
+            return _is_a_condition(program, outer)
+    return getattr(outer, "test", None) is node
 
 
 class _Uses:
@@ -104,7 +114,7 @@ class _Uses:
 
     def is_hosted(self, target: ast.expr) -> bool:
         """Whether something that is changed in place was made from what is on the host."""
-        while isinstance(target, ast.Subscript):
+        while isinstance(target, ast.Subscript) and target not in self.reads:
             target = target.value
         made = (
             [target, *_sources(self.program, target)] if isinstance(target, ast.Name) else [target]
@@ -175,6 +185,8 @@ class _Uses:
                 self.to_host([node.value])  # the index is on the host, and the result is as large
         elif isinstance(node, ast.List | ast.Tuple) and callee(program.parent(node)) in _JOINS:
             self.to_host(item for item in node.elts if item not in on_host)
+        elif isinstance(node, ast.IfExp) and {node.body, node.orelse} & on_host:
+            self.to_host(branch for branch in (node.body, node.orelse) if branch not in on_host)
         if loop := self.loop_over(node):
             names = program.text(loop.target)
             whole = f"({names})" if isinstance(loop.target, ast.Tuple) else names
@@ -195,7 +207,12 @@ class _Uses:
             )
 
     def _starts_elsewhere(self, node: ast.AST, on_host: set[ast.AST]) -> bool:
-        """Whether a name gets a value from the host only in a loop's later turns."""
+        """Whether a value is only beside the host's in a record, or is so only in later turns."""
+        if isinstance(node, ast.Subscript) and last_name(node) and node not in self.reads:
+            made = (place.node for place in origins(self.program, Place(node)) if not place.keys)
+            return any(
+                isinstance(self.program.parent(n), ast.Dict) and n not in on_host for n in made
+            )
         if not isinstance(node, ast.Name) or node in self.reads:
             return False
         first = self.program.parent(self.program.binder(node) or node)

@@ -256,7 +256,7 @@ def _mapped(program: Flow, call: ast.expr) -> ast.expr | None:
 
 
 def reads(program: Flow, store: Store) -> list[ast.AST]:
-    """Return where the stored values are read, other than by the line that stores them."""
+    """Return where the stored values are read, other than to add to them."""
     if store.is_unnamed:
         return [store.container]
     node, kept = container_of(program, store.container)
@@ -266,12 +266,15 @@ def reads(program: Flow, store: Store) -> list[ast.AST]:
         found += [n for n in paths if program.live(n) is kept]
     if isinstance(store.container, ast.Subscript) and (key := last_name(store.container)):
         # Of a dict of lists, the other keys' reads are not of this store.
-        keyed = {n: last_name(program.parent(n)) for n in found if program.live(n) is not kept}
+        uses = {n: program.parent(n) for n in found if program.live(n) is not kept}
+        keyed = {n: last_name(use) for n, use in uses.items() if isinstance(use, ast.Subscript)}
         found = [
             program.parent(n) if keyed.get(n) else n for n in found if keyed.get(n, "") in ("", key)
         ]
     own = program.statement(store.value)
-    return [n for n in dict.fromkeys(found) if program.statement(n) is not own]
+    # A rollout makes each item from the last.
+    inputs = set(within(store.value, ast.expr)) if store.how is How.ITEM else ()
+    return [n for n in dict.fromkeys(found) if program.statement(n) is not own or n in inputs]
 
 
 def host_room(case: Case, needed: int, factor: float | None) -> str:

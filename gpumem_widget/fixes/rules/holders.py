@@ -10,6 +10,7 @@ from gpumem_widget.fixes.held import deletable, each_tensor
 from gpumem_widget.fixes.rule import Tier, rule
 from gpumem_widget.model.errors import Unsure
 from gpumem_widget.model.holders import Form, Holder, Kind, Role, Use
+from gpumem_widget.model.notebook import Sort
 from gpumem_widget.model.paths import Path
 from gpumem_widget.model.report import Cause, Effect, Remedy
 from gpumem_widget.model.units import listed, size
@@ -102,13 +103,26 @@ def drop_graph(case: Case) -> Iterator[Remedy]:
 def clone_views(case: Case) -> Iterator[Remedy]:
     holder = _main_holders(case)[0]
     if holder.viewed is not None and holder.form is not Form.MODULE:
-        clone = each_tensor(holder, ".clone()")
+        clone = []
+        with suppress(Unsure):
+            clone = [*each_tensor(holder, ".clone()"), *_other_views(case, holder)]
         yield case.remedy(
             f"Keep a `.clone()` of each view in {named(holder)}, which lets its storage go.",
             *clone,
-            delete=deletable(holder)[1:] if clone else (),
             returns=holder.bytes - holder.viewed,
         )
+
+
+def _other_views(case: Case, holder: Holder) -> Iterator[str]:
+    """Yield code that takes the storage's other names off it, and keeps their values."""
+    if not (each_tensor(holder, "") and (names := deletable(holder))):
+        raise Unsure
+    for path in names[1:]:
+        value = case.program.at(path)
+        if value is None or value.sort is not Sort.TENSOR:
+            raise Unsure
+        same = value is case.program.at(holder.path)
+        yield f"{path} = {holder.path}" if same else f"{path} = {path}.clone()"
 
 
 def _grows(case: Case, holder: Holder) -> bool:
@@ -117,19 +131,11 @@ def _grows(case: Case, holder: Holder) -> bool:
     return models or (holder.form in _CLEARABLE and (looping or holder.use is Use.PILED))
 
 
-def _is_read_unseen(case: Case, holder: Holder) -> bool:
-    """Whether the cell does not name a holder's variable, but runs code that reads it."""
-    names = {p.root for p in deletable(holder) if not (p.links or case.cell.needs(p.root))}
-    with suppress(Unsure):
-        return bool(names and names & case.editing.needed)
-    return False
-
-
 def _in_use(case: Case, holder: Holder) -> bool:
     if case.activity.replaces(holder) or holder.form is Form.OPTIMIZER:
         return False
     named = holder.use is not Use.IDLE and Role.WEIGHTS not in holder.roles
-    return named or _is_read_unseen(case, holder)
+    return named or any(map(case.reads, deletable(holder)))
 
 
 @rule("variable.keep-less", Cause.VARIABLE)
