@@ -222,6 +222,8 @@ class Editor:
         program, activity = self.program, self.failure.activity
         if paths := self.undone.paths:
             yield f"The code first undoes what the failed run did to {listed(paths)}."
+        if paths := list(dict.fromkeys(self.undone.left)):
+            yield f"Whatever the failed run added to {listed(paths)} stays there."
         name, optimizer = (
             activity.model.name,
             activity.facts.get(OptimizerFacts) or OptimizerFacts(),

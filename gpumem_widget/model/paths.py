@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 from gpumem_widget.model.frozen import dataclass
 
+MOST_TALLIED = 64
+"""The most members of one value whose state is noted as a cell starts."""
 _LONGEST_KEY = 200
 """A longer key would drown the name that it is part of."""
 

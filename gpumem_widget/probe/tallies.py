@@ -6,14 +6,16 @@ This runs before every cell, so it looks at a bounded number of values and keeps
 from collections import deque
 from collections.abc import Iterator, Mapping
 from itertools import islice
+from types import FunctionType
 from typing import Any, NamedTuple
 
-from gpumem_widget.model.paths import attribute
+from gpumem_widget.model.paths import MOST_TALLIED, attribute
 from gpumem_widget.probe.objects import (
+    attributes,
+    class_dict,
     class_module,
     class_name,
     descends,
-    instance_dict,
     is_a,
     items,
     peek,
@@ -21,7 +23,6 @@ from gpumem_widget.probe.objects import (
 from gpumem_widget.probe.sources import file_of
 
 _MOST_VALUES = 3000
-_MOST_MEMBERS = 64
 _MOST_LAYERS = 300
 _HOLDERS = ("Sequential", "ModuleList", "ModuleDict", "DataParallel")
 _DEPTH = 3
@@ -61,7 +62,7 @@ def tallies(variables: Mapping[str, object]) -> dict[Key, Tally]:
         if len(key) < _DEPTH and len(pending) < _MOST_VALUES:
             pending += (((*key, link), member) for link, member in _members(value, is_own))
             if is_model and len(key) == 1:
-                pending += islice(_kept_by_layers(key, value), _MOST_MEMBERS)
+                pending += islice(_kept_by_layers(key, value), MOST_TALLIED)
             if is_optimizer:
                 pending += _rates(key, value)
     return found
@@ -102,13 +103,19 @@ def _is_own(cls: type, is_layer: bool) -> bool:
 
 def _members(value: Any, is_own: bool = False) -> Iterator[tuple[tuple[Any, bool], object]]:
     if is_a(value, dict):
-        entries = list(islice(dict.items(value), _MOST_MEMBERS))
+        entries = list(islice(dict.items(value), MOST_TALLIED))
         yield from (((k, True), v) for k, v in entries if type(k) is str or type(k) is int)
-    elif type(value) is list and len(value) <= _MOST_MEMBERS:
+    elif type(value) is list and len(value) <= MOST_TALLIED:
         yield from (((index, True), item) for index, item in enumerate(value[:]))
     elif is_own or class_name(type(value)).endswith("Namespace"):
-        for name, member in list(islice(dict.items(instance_dict(value) or {}), _MOST_MEMBERS)):
-            if type(name) is str and name.isidentifier() and name[0] != "_" and name != "training":
+        # A module's private attributes are torch's own tables.
+        hidden = "_" if descends(value, "torch", "Module") else "__"
+        for name, member in list(islice(attributes(value), MOST_TALLIED)):
+            if name.isidentifier() and not name.startswith(hidden) and name != "training":
+                yield (name, False), member
+    elif type(value) is type and class_module(value) == "__main__":
+        for name, member in list(islice(class_dict(value).items(), MOST_TALLIED)):
+            if name.isidentifier() and name[0] != "_" and type(member) is not FunctionType:
                 yield (name, False), member
 
 
@@ -150,6 +157,6 @@ class Tallies:
 def _new_item(key: Key, before: Mapping[Key, Tally]) -> bool:
     """Whether a key is new to a dict that was tallied whole."""
     table = before.get(key[:-1])
-    if table is None or table.container is not dict or (table.length or 0) > _MOST_MEMBERS:
+    if table is None or table.container is not dict or (table.length or 0) > MOST_TALLIED:
         return False
     return len(before) < _MOST_VALUES

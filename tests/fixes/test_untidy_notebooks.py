@@ -144,3 +144,18 @@ def test_a_report_shows_each_line_once_and_blames_no_loss_that_was_not_reached(k
     report = fail(kernel, failing=failing)
     assert repr(gpumem.last_oom()).count("line 1:") == 1
     assert not any("computing a loss" in note for note in report.notes)
+
+
+@pytest.mark.parametrize(
+    ("setting", "others", "edited"),
+    [
+        ("options = {'batch_size': 2000}", "", "options = {{'batch_size': {}}}"),
+        ("SIZE = 2000\noptions = dict(batch_size=SIZE)", "", "SIZE = {}"),
+        ("options = {'batch_size': 2000}", "other = DataLoader(data, **options)", '**{{**options, "batch_size": {}}}'),
+    ],
+)  # fmt: skip
+def test_a_batch_is_traced_through_unpacked_options(kernel, setting, others, edited):
+    report = fail(kernel, setting, "loader = DataLoader(data, **options)", others)
+    finish(kernel, report.remedies[0])
+    ((_, after),) = batch_edits(report)
+    assert edited.format(kernel.shell.user_ns["loader"].batch_size) in after

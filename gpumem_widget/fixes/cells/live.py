@@ -205,6 +205,10 @@ class LiveProgram(Program):
                 )
             case ast.Call(ast.Name("len"), [inner]):
                 return self.length(inner, names)
+            case ast.Call(ast.Attribute(owner, "get"), [key, *_]) if entry := self.member(
+                self.live(owner, names), self.constant(key, names), item=True
+            ):
+                return entry.constant
             case ast.Subscript(ast.Attribute(owner, "shape"), axis) | ast.Call(
                 ast.Attribute(owner, "size"), [axis]
             ):

@@ -22,7 +22,7 @@ from gpumem_widget.fixes.cells.nodes import (
 )
 from gpumem_widget.fixes.cells.source import path_of
 from gpumem_widget.model.errors import Unsure
-from gpumem_widget.model.notebook import Sort
+from gpumem_widget.model.notebook import Constant, Sort
 
 _LONGEST_CHAIN = 30
 _RECORDS = ("dict", "Namespace", "SimpleNamespace", "EasyDict", "edict", "ConfigDict")
@@ -278,6 +278,8 @@ def set_number(
     change: Change, place: Place, old: int, new: int, *, together: tuple[ast.AST, ...] = ()
 ) -> None:
     """Change a number as far back as nothing else uses it. Uses in `together` change with it."""
+    if place.keys:
+        return _set_entry(change, place, old, new, together)
     program, chain = change.program, list(origins(change.program, place))
     values = [index for index, found in enumerate(chain) if not found.keys]
     stop = 0
@@ -294,7 +296,23 @@ def set_number(
         ):
             raise Unsure
     _write(change, chain[stop], new)
-    _bring_up_to_date(change, chain[: stop + 1], new)
+    return _bring_up_to_date(change, chain[: stop + 1], new)
+
+
+def _set_entry(
+    change: Change, table: Place, old: int, new: int, together: tuple[ast.AST, ...]
+) -> None:
+    """Change a number in a dict that a call unpacks. A shared one is overridden for this call."""
+    program, chain = change.program, list(origins(change.program, table))
+    others = [use for p in chain if p.keys and last_name(p.node) for use in uses(program, p.node)]
+    entry = next((found for found in chain if not found.keys), None)
+    if entry and not others and number_at(program, entry) == old:
+        set_number(change, entry, old, new, together=together)
+        change.rebuilt += (top for found in chain if found.keys for top in runs_at(program, found))
+    elif any(program.contains(code, use) for use in others for code in together):
+        raise Unsure
+    else:
+        change.wrap(table.node, "{**", f', "{table.keys[0]}": {new}}}')
 
 
 def _may_pass(
@@ -365,6 +383,19 @@ def given_for(program: Flow, made: Place, name: str, position: int | None = None
         return Place(given, made.calls)
     tables = (Place(k.value, made.calls, (name,)) for k in call.keywords if k.arg is None)
     return next((p for table in tables for p in origins(program, table) if not p.keys), None)
+
+
+def setting_of(
+    program: Flow, made: Place, name: str, position: int | None = None
+) -> tuple[Place | None, Constant]:
+    """Return where a call passes a parameter, by itself or in a `**`, and its value if known."""
+    assert isinstance(made.node, ast.Call)
+    for table in (k.value for k in made.node.keywords if k.arg is None):
+        if entry := program.member(program.live(table), name, item=True):
+            return Place(table, made.calls, (name,)), entry.constant
+    if (given := given_for(program, made, name, position)) is None:
+        return None, None
+    return given, number_at(program, given) or program.constant(given.node)
 
 
 def set_argument(

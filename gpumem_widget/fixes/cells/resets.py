@@ -2,9 +2,11 @@
 
 import ast
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from math import isfinite
 
+from gpumem_widget.fixes.cells.derived import derived
 from gpumem_widget.fixes.cells.flow import Flow
 from gpumem_widget.fixes.cells.hooks import unhooking
 from gpumem_widget.fixes.cells.nodes import callee, names_in, receiver, within
@@ -12,7 +14,7 @@ from gpumem_widget.fixes.cells.source import ADDERS, path_of
 from gpumem_widget.model.errors import Unsure
 from gpumem_widget.model.facts import Facts, Stateful, Wraps
 from gpumem_widget.model.notebook import Constant, Sort, Start, Value
-from gpumem_widget.model.paths import Path
+from gpumem_widget.model.paths import MOST_TALLIED, Path
 
 _SCHEDULER = Stateful("torch.LRScheduler")
 _IDEMPOTENT = (
@@ -24,6 +26,9 @@ _ITERATORS = (
     "builtins.generator", "builtins.enumerate", "builtins.zip", "builtins.map", "builtins.filter",
     "itertools.islice", "itertools.product", "itertools.chain", "torch._BaseDataLoaderIter",
 )  # fmt: skip
+_SINKS = (*ADDERS, "put", "write", "writerow", "writerows", "add_batch")
+"""Methods by which a library's object takes something in for good."""
+_REORDERING = ("insert", "appendleft", "heappush", "insort", "sort")
 _IN_PLACE = ("add_", "sub_", "mul_", "div_", "index_add_", "scatter_add_", "addmm_")
 
 
@@ -34,6 +39,8 @@ class Resets:
     lines: list[str] = field(default_factory=list)
     definitions: list[ast.stmt] = field(default_factory=list)
     paths: list[Path] = field(default_factory=list)
+    left: list[Path] = field(default_factory=list)
+    """What the failed run may have added to, and no code can put back."""
 
     def cover(self, path: Path) -> bool:
         return any(map(path.within, self.paths))
@@ -47,6 +54,12 @@ def resets(program: Flow, known: Facts) -> Resets:
     for path in _used_up(program):
         _define_again(program, path, found)
     _unwrap(program, known.all(Wraps), found)
+    for path in _compounded(program):
+        _define_again(program, path, found)
+    for path in dict.fromkeys(_long_tables(program)):
+        with suppress(Unsure):
+            _define_again(program, path, found)
+        found.left += [path] * (not found.cover(path))
     _put_all_back(program, found)
     for path in dict.fromkeys(_added_to(program)):
         if _is_a_total(program.at(path)) and not found.cover(path):
@@ -58,7 +71,37 @@ def resets(program: Flow, known: Facts) -> Resets:
     for path in _meters_from_files(program):
         if not (found.cover(path) or _changed_earlier(program, path.root)):
             _define_again(program, path, found)
+    found.left += (path for path in _sinks(program) if not found.cover(path))
     return found
+
+
+def _long_tables(program: Flow) -> Iterator[Path]:
+    """Yield the lists and dicts whose items the run added to, if they have too many to tally."""
+    for added in (node for node in _additions(program) if isinstance(node, ast.Subscript)):
+        table, path = program.live(added.value), _inherited(program, added.value)
+        if path and table and not table.shape and (table.length or 0) > MOST_TALLIED:
+            started = (s for s in program.notebook.started or () if s.path == path)
+            yield from [path] * all(start.length for start in started)
+
+
+def _compounded(program: Flow) -> Iterator[Path]:
+    """Yield the arrays that a loop makes from themselves, since a later one may reuse an id."""
+    ran = set(within(_ran(program), ast.Name))
+    noted = {start.path for start in program.notebook.started or ()}
+    for name, binders in program.binders(program.failed.tree).items():
+        looped = (program.statement(b) for b in binders if b in ran and program.loops(b))
+        values = (s.value for s in looped if isinstance(s, ast.Assign))
+        feeds = any(name in names_in(value) for value in values)
+        if feeds and _is_a_total(program.at(path := Path(name))) and path not in noted:
+            yield from [path] * _feeds_itself(program, path)
+
+
+def _sinks(program: Flow) -> Iterator[Path]:
+    """Yield the earlier cells' files, queues and the like that the run may have added to."""
+    for owner in filter(None, map(receiver, program.calls(_ran(program), *_SINKS))):
+        value, path = program.live(owner), _inherited(program, owner)
+        if path and value and not value.is_users:
+            yield from [path] * (value.sort is Sort.OBJECT or value.is_a("collections.deque"))
 
 
 def _meters_from_files(program: Flow) -> list[Path]:
@@ -119,7 +162,8 @@ def _put_all_back(program: Flow, found: Resets) -> None:
         path, now = start.path, program.at(start.path)
         lasts = path.typeable and not program.made_afresh(path.root) and (path.links or start.sort)
         own = all(link.item or _is_written(program, str(link.key)) for link in path.links)
-        if lasts and own and not found.cover(path) and not (now and now.length and now.key in seen):
+        done = found.cover(path) or any(map(path.within, found.left))
+        if lasts and own and not done and not (now and now.length and now.key in seen):
             seen.add(now.key if now else 0)
             _put_back(program, start, found)
 
@@ -142,16 +186,26 @@ def _put_back(program: Flow, start: Start, found: Resets) -> None:
         line = f"{path} = {_literal(start.constant)}"
     elif start.length == 0 and now.sort is start.sort:
         line = f"{path}.clear()"
-    elif (
-        now.is_a("builtins.list") and not start.replaced and (now.length or 0) > (start.length or 0)
-    ):
-        line = f"del {path}[{start.length}:]"
+    elif now.sort is Sort.LIST and not start.replaced and (now.length or 0) > (start.length or 0):
+        if not (line := _shortened(program, path, now, start.length or 0) or ""):
+            found.left.append(path)
+            return
     else:
         if start.replaced and _feeds_itself(program, path):
             _define_again(program, path, found)
         return
     found.lines.append(line)
     found.paths.append(path)
+
+
+def _shortened(program: Flow, path: Path, now: Value, length: int) -> str | None:
+    """Return code that takes a list's or a deque's new items off, if they are all at its end."""
+    calls = program.calls(_ran(program), *_REORDERING)
+    if now in (program.live(node) for call in calls for node in (receiver(call), *call.args[:1])):
+        return None
+    if now.is_a("builtins.list"):
+        return f"del {path}[{length}:]"
+    return None if now.length == now.limit else f"while len({path}) > {length}:\n    {path}.pop()"
 
 
 def _literal(constant: Constant) -> str:
@@ -189,22 +243,30 @@ def _ran(program: Flow) -> list[ast.AST]:
     return program.reach(s for s in program.failed.tree.body if s.lineno <= reached.lineno)
 
 
+def _target(node: ast.AST) -> ast.expr | None:
+    """Return what a node adds to in place, if it does."""
+    if isinstance(node, ast.Attribute) and node.attr in (*ADDERS, *_IN_PLACE):
+        return node.value
+    return node.target if isinstance(node, ast.AugAssign) else None
+
+
+def _additions(program: Flow) -> Iterator[ast.expr]:
+    return filter(None, map(_target, within(_ran(program), ast.AST)))
+
+
+def _inherited(program: Flow, node: ast.expr) -> Path | None:
+    """Return the path that an expression spells, if it starts at an earlier cell's variable."""
+    path = path_of(node)
+    lasts = path and path.root in program.inherited
+    return path if lasts and program.is_global(next(within(node, ast.Name))) else None
+
+
 def _added_to(program: Flow) -> Iterator[Path]:
     """Yield the earlier cells' variables that the failed run may have added to."""
-    for node in within(_ran(program), ast.AST):
-        added: ast.expr | None = node.target if isinstance(node, ast.AugAssign) else None
-        if isinstance(node, ast.Attribute) and node.attr in (*ADDERS, *_IN_PLACE):
-            added = node.value
+    for added in _additions(program):
         while isinstance(added, ast.Subscript) and program.live(added) is None:
             added = added.value
-        path = path_of(added)
-        if (
-            added
-            and path
-            and path.root in program.inherited
-            and program.is_global(next(within(added, ast.Name)))
-        ):
-            yield path
+        yield from filter(None, [_inherited(program, added)])
 
 
 def _define_again(program: Flow, path: Path, found: Resets) -> None:
@@ -232,17 +294,19 @@ def _changed_earlier(program: Flow, name: str) -> bool:
     for cell in program.mentioning(name) if binder else ():
         if binder and cell.stopped is None and cell.number >= program.cell(binder).number:
             later = [s for s in program.tree(cell).body if program.order(s) > program.order(binder)]
-            for node in (n for n in within(program.reach(later), ast.Name) if n.id == name):
-                parent = program.parent(node)
-                method = parent.attr if isinstance(parent, ast.Attribute) else ""
-                if isinstance(parent, ast.AugAssign) or method in (
-                    *_IN_PLACE,
-                    "step",
-                    "update",
-                    "fit",
-                ):
-                    return True
+            named = (n for n in within(program.reach(later), ast.Name) if n.id == name)
+            same = derived(program, named, lambda node: not isinstance(node, ast.Name))
+            if any(_advances(program, node) for node in same):
+                return True
     return False
+
+
+def _advances(program: Flow, name: ast.AST) -> bool:
+    """Whether a use of a name adds to its value or to an item of it, or steps it on."""
+    use = next(node for node in program.ancestors(name) if not isinstance(node, ast.Subscript))
+    added = _target(use)
+    is_stepped = getattr(program.parent(name), "attr", "") in ("step", "update", "fit")
+    return is_stepped or (added is not None and program.contains(added, name))
 
 
 def _restart(program: Flow, path: Path, value: Value, kind: Stateful, found: Resets) -> None:

@@ -32,6 +32,7 @@ from gpumem_widget.fixes.cells.origins import (
     runs_at,
     set_argument,
     set_number,
+    setting_of,
     uses,
 )
 from gpumem_widget.fixes.cells.source import ADDERS, GRADIENT_CALLS
@@ -161,19 +162,18 @@ def of_loader(program: Flow, loader: Place) -> Batching:
     ):
         with suppress(Unsure):  # the user's own class may only hand on a loader's batches
             return of_loader(program, Place(call.args[0], place.calls))
-    given = argument(call, "batch_size", 1)
-    if given is None or not callee(call).endswith("Loader"):
+    given, size = setting_of(program, place, "batch_size", 1)
+    if given is None or type(size) is not int or not callee(call).endswith("Loader"):
         raise Unsure
     live = next(
         filter(None, (program.live(p.node) for p in origins(program, loader) if not p.keys)), None
     )
-    size = number_at(program, Place(given, place.calls))
-    if size is None or (live and program.integer_member(live, "batch_size") not in (None, size)):
+    if live and program.integer_member(live, "batch_size") not in (None, size):
         raise Unsure
     rows = program.size(program.member(live, "dataset")) if live and live.is_a(LOADER) else None
-    drops = bool(program.constant(argument(call, "drop_last")))
-    collates = argument(call, "collate_fn") is not None
-    return Batching(Place(given, place.calls), size, rows, drops=drops, collates=collates)
+    drops = bool(setting_of(program, place, "drop_last")[1])
+    collates = setting_of(program, place, "collate_fn")[0] is not None
+    return Batching(given, size, rows, drops=drops, collates=collates)
 
 
 def _of_loop(program: Flow, source: Place, loop: ast.For | ast.comprehension) -> Batching:
