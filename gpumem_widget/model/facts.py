@@ -148,6 +148,8 @@ class Record:
     """The field that has a vector for each token."""
     widths: str = ""
     """The names under which a model's `config` may have that vector's length."""
+    views: str = ""
+    """The fields that some models cut from a larger tensor, without a copy."""
 
 
 @dataclass(frozen=True)

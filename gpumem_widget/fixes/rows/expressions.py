@@ -55,6 +55,9 @@ _WIDEST = 4
 """A value may take this many times what it would in float32."""
 _BUILT_IN = ("sum", "max", "min", "any", "all", "float", "int")
 _GROWING = ("interpolate", "unfold", "repeat", "conv1d", "conv2d", "conv3d", "embedding", "stft")
+_WHOLE_AXES = (":", "...", "None")
+_VIEWING = ("squeeze", "unsqueeze", "view", "reshape", "flatten", "transpose", "permute")
+_COPYING = ("cpu", "clone")
 _LAWS = ("Normal", "Laplace", "Cauchy", "StudentT", "Poisson", "Bernoulli", "Gamma", "Beta")
 
 
@@ -238,7 +241,8 @@ class Expressions(ABC):
             flat = not any(isinstance(item, ast.Slice) for item in items[1:])
             narrowed = (owner.narrowed or narrows) and flat
             found = made(shape, [owner], parts)
-            return replace(found, large=owner.large and not narrows, narrowed=narrowed)
+            view = owner.view or any(ast.unparse(item) not in _WHOLE_AXES for item in items)
+            return replace(found, large=owner.large and not narrows, narrowed=narrowed, view=view)
         if len(items) == 1 and self._lists_rows(first) and parts[0].has_rows:
             lists, rest = parts[0].shape, owner.shape
             return made(None if lists is None or rest is None else lists + rest[1:], parts, [owner])
@@ -286,6 +290,8 @@ class Expressions(ABC):
             return matrix
         if name in ("expand", "view") and given[1:] and (like := _measured(given[1])):
             name, given = f"{name}_as", [given[0], like]
+        if name == "eye" and not self._depth and [*map(self._constant, given)] == [self.rows]:
+            return Part((self.rows, self.rows), cuts=frozenset([call]))
         if name in FACTORIES or name.startswith("new_"):
             return self._filled(call)
         if name not in OPERATIONS or not given:
@@ -293,7 +299,9 @@ class Expressions(ABC):
         if name in LOSSES.split():
             weighs = any(argument(call, keyword) for keyword in ("weight", "ignore_index"))
             self._note_loss(self.program.constant(argument(call, "reduction")), weighs)
-        found = OPERATIONS[name](self._use(name, call, given))
+        found = OPERATIONS[name](use := self._use(name, call, given))
+        if name in (*_VIEWING, *_COPYING):
+            found = replace(found, view=use.first.view and name in _VIEWING)
         return replace(found, large=True) if self.asked and name in _GROWING else found
 
     def _filled(self, call: ast.Call) -> Part:

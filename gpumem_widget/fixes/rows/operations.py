@@ -294,7 +294,7 @@ def _apart(use: Use) -> Part:
     axes = use.axes(1 if use.name == "unbind" else 2)
     if not axes or not axes[0]:
         return use.across()
-    each = use.along(None)
+    each = replace(use.along(None), view=True)
     return replace(each, join=Join.FIELDS, fields=dict.fromkeys(range(_MOST_PARTS), each))
 
 

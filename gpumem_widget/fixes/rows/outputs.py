@@ -92,6 +92,8 @@ def _by_its_uses(program: Flow, call: ast.Call, module: Value, rows: Part) -> Pa
     names = derived(program, [call], lambda node: not isinstance(node, ast.Name))
     # torch's own layers and their containers give tensors, but a traced model may give anything.
     layer = module.classes[0].startswith("torch.") and not module.is_a("torch.GraphModule")
+    # A transformer with no head gives its first token's part of all the states.
+    rows = replace(rows, view=not layer and "torch.LayerNorm" in module.weights.layers)
     for node in () if layer else names:
         match use := program.parent(node):
             case ast.Subscript(owner, index) if owner is node:
@@ -236,6 +238,7 @@ def _states(program: Flow, record: Record, module: Value, tokens: Shape) -> Shap
 def _of_a_library(program: Flow, record: Record, call: ast.Call, rows: Part, states: Shape) -> Part:
     """Return a library's record. Its first item has rows unless labels put a loss there."""
     fields: dict[str | int, Part] = dict.fromkeys(record.rows.split(), rows)
+    fields |= dict.fromkeys(record.views.split(), replace(rows, view=True))
     fields |= {key: collected([rows, rows]) for key in record.pairs.split()}
     fields[record.states] = first = replace(rows, shape=states) if states else rows
     labelled = _labels(program, call)
@@ -275,10 +278,10 @@ def _results(program: Flow, returned: list[ast.expr], rows: Part) -> list[Part]:
     joins = [_join(program, result, source) for result, source in zip(returned, made)]
     large = rows.large or any(callee(source) == "cross_entropy" for source in made)
     return [
-        replace(rows, large=large)
+        replace(rows, large=large, view=isinstance(source, ast.Subscript))
         if join is Join.ROWS
         else replace(rows, shape=(), join=join, large=False)
-        for join in joins
+        for join, source in zip(joins, made)
     ]
 
 

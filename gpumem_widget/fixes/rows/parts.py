@@ -45,6 +45,8 @@ class Part:
     """Whether it is known to be large, though not how large."""
     narrowed: bool = False
     """Whether it has lost an axis of an unknown shape, so that the rows' may be its last."""
+    view: bool = False
+    """Whether it may show only a part of a larger tensor, which it then keeps on the card."""
     labels: str = ""
     """For a mean over the labels that are not -100, code for those labels."""
 
@@ -127,6 +129,7 @@ def either(one: Part, other: Part) -> Part:
         whole=one.whole and other.whole,
         cuts=None if one.cuts is None else one.cuts | (other.cuts or frozenset()),
         large=one.large or other.large or (one.shape != other.shape and one.cuts is not None),
+        view=one.view or other.view,
         narrowed=one.narrowed or other.narrowed or 1 in (one.rank, other.rank),
     )
 

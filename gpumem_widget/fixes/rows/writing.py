@@ -63,7 +63,7 @@ def write(change: Change, region: Region, size: int, *, gradient: bool, turn_off
     else:
         start = program.fresh("start")
         rows = f"{start} : {start} + {size}"
-        length = _cut(change, region, cuts, rows)
+        length = _cut(change, region, cuts, start, rows)
         each = f"for {start} in range(0, {length}, {size})"
 
         def share(part: Part) -> str:
@@ -89,7 +89,7 @@ def _is_tensor(region: Region, cut: ast.expr) -> bool:
     return cut in region.rows.shapes or region.rows.program.is_sort(cut, Sort.TENSOR)
 
 
-def _cut(change: Change, region: Region, cuts: Sequence[ast.expr], rows: str) -> str:
+def _cut(change: Change, region: Region, cuts: Sequence[ast.expr], start: str, rows: str) -> str:
     """Slice each cut, and return code for the number of rows."""
     program, lengths = change.program, [f"len({name})" for name in region.inputs]
     for cut in cuts:
@@ -97,6 +97,12 @@ def _cut(change: Change, region: Region, cuts: Sequence[ast.expr], rows: str) ->
         if program.integer(cut) is not None:  # how many rows are to be drawn
             change.replace(cut, f"len(range({text})[{rows}])")
             lengths.append(text if path_of(cut) or isinstance(cut, ast.Constant) else f"({text})")
+            continue
+        if callee(cut) == "eye":
+            count = program.text(side := arguments(cut)[0])
+            change.wrap(side, f"len(range({count})[{rows}]), ", "")
+            change.call_on(cut, f".roll({start}, 1)")
+            lengths.append(count)
             continue
         if program.is_sort(cut, Sort.DICT):
             key, value = program.fresh("key"), program.fresh("value")
@@ -124,6 +130,8 @@ def _join_expression(
         change.hand_to(_worked_again(change), node, change.program.text(node.func))
     elif gradient and isinstance(node, ast.Call):
         checkpointed(change, node)
+    if part.view and not region.on_host:
+        change.call_on(node, ".clone()")
     if part.join is Join.ROWS:
         change.wrap(node, f"{change.torch}.cat([", f" {each}])")
     else:
@@ -199,11 +207,15 @@ def _last_lines(change: Change, region: Region, start: str) -> Iterator[str]:
     for name, node in region.lifted:
         yield f"{name} = {change.program.text(node)}"
         change.replace(node, name)
-    if region.on_host and isinstance(region.statements[-1], ast.Return):
-        for value in getattr(result := region.statements[-1].value, "elts", [result]):
-            change.call_on(value, ".cpu()")
+    # A view would keep its piece's whole tensor until the end.
+    copies = {name: ".clone()" for name, part in region.results if part.view}
+    copies |= dict.fromkeys(region.on_host, ".cpu()")
+    if isinstance(last := region.statements[-1], ast.Return):
+        for (name, _), value in zip(region.results, getattr(last.value, "elts", [last.value])):
+            if copy := ".cpu()" * bool(region.on_host) or copies.get(name):
+                change.call_on(value, copy)
     else:
-        yield from (f"{name} = {name}.cpu()" for name in region.on_host)
+        yield from (f"{name} = {name}{copy}" for name, copy in copies.items())
     for name, part in region.results:
         if part.join is Join.PLACES and not name.isidentifier():
             raise Unsure

@@ -9,7 +9,12 @@ _WIDTHS = "hidden_size d_model n_embd dim"
 _ROWS = "logits last_hidden_state pooler_output image_embeds text_embeds start_logits end_logits"
 CLASSES = (
     Record(
-        "transformers.PreTrainedModel", _ROWS, "loss", states="last_hidden_state", widths=_WIDTHS
+        "transformers.PreTrainedModel",
+        _ROWS,
+        "loss",
+        states="last_hidden_state",
+        widths=_WIDTHS,
+        views="pooler_output",
     ),
     Record("peft.PeftModel", _ROWS, "loss"),
     TakesBatch("transformers.Pipeline"),
