@@ -24,6 +24,7 @@ from gpumem_widget.fixes.edits.returning import bring_back
 from gpumem_widget.fixes.edits.stores import (
     UNKNOWN_GROWTH,
     How,
+    Store,
     held_by,
     host_room,
     keys_along,
@@ -62,6 +63,7 @@ _WORDS = (
     "leftover.offload",
     "leftover.replaced",
 )
+_KEEPING = (ast.Assign, ast.Tuple, ast.List, ast.Dict)
 _WEIGHTS = ("state_dict", "parameters", "named_parameters")
 _WORTH = 0.25
 """Of the room, for the models that wait."""
@@ -146,12 +148,25 @@ def finished_trials(case: Case) -> Iterator[Remedy]:
             and isinstance(getattr(around.body[0], "value", None), ast.Constant)
         ]
         change.insert_before(start, *each_to_host(change, program.text(pile.store.container), kept))
-        models_return(change, reads(program, pile.store), kept, crowded=crowded)
+        read = [*reads(program, pile.store), *_other_names(program, pile.store, around)]
+        models_return(change, read, kept, crowded=crowded)
     text = (
         f"Move each finished model in {name_of(program, first)} to the CPU before the next one"
         f" starts, with its optimizer if it has one, and without its last gradients.{note}"
     )
     yield case.edit(text, change, Effect.SAME, Outlook(fits=True), returns=first.bytes)
+
+
+def _other_names(program: Flow, store: Store, around: ast.AST) -> Iterator[ast.AST]:
+    """Yield the reads of variables, such as the best so far, that a stored model is given to."""
+    stored = (node for node in within(store.value, ast.Name) if program.is_sort(node, Sort.MODULE))
+    models = names_in(stored)
+    for line in within(getattr(around, "body", []), ast.Assign):
+        given = (n for n in within(line.value, ast.Name) if n.id in models)
+        kept = (n for n in given if isinstance(program.parent(n), _KEEPING))
+        if line is not program.statement(store.value):
+            named = derived(program, kept, lambda n: not isinstance(n, (ast.Name, *_KEEPING)))
+            yield from (n for n in named if isinstance(n, ast.Name) and n.id not in models)
 
 
 def later_turns(case: Case) -> dict[ast.stmt, list[str]]:
