@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from gpumem_widget.fixes.cells.edits import Change
 from gpumem_widget.fixes.cells.flow import Flow
 from gpumem_widget.fixes.cells.nodes import Definition, callee, names_in, receiver, within
-from gpumem_widget.fixes.cells.source import GRADIENT_CALLS
+from gpumem_widget.fixes.cells.source import GRADIENT_CALLS, path_of
 from gpumem_widget.fixes.cells.text import Cell
 from gpumem_widget.model.errors import Unsure
 from gpumem_widget.model.notebook import Sort, Value
@@ -113,8 +113,10 @@ class Replay:
         match statement:
             case ast.Expr(ast.Call(ast.Attribute(ast.Name(name), method))):
                 return name in self.remade and method.startswith(_SETTERS)
-            case ast.Assign([ast.Attribute(ast.Name(name)) | ast.Subscript(ast.Name(name))]):
-                return name in self.remade
+            case ast.Assign([ast.Attribute(owner) | ast.Subscript(owner)]) if path := path_of(
+                owner
+            ):
+                return path.root in self.remade
         names = program.bound_by(statement) if read else set()
         current = (
             n for n in names if (b := program.inherited_from(n)) and program.top(b) is statement

@@ -106,7 +106,11 @@ def _cut(change: Change, region: Region, cuts: Sequence[ast.expr], start: str, r
             continue
         if program.is_sort(cut, Sort.DICT):
             key, value = program.fresh("key"), program.fresh("value")
-            change.replace(cut, f"{{{key}: {value}[{rows}] for {key}, {value} in {text}.items()}}")
+            piece = f"{{{key}: {value}[{rows}] for {key}, {value} in {text}.items()}}"
+            # A tokenizer's result has methods, such as `to`, that a plain dict lacks.
+            spread = getattr(program.parent(cut), "arg", "") is None
+            own = program.is_a(cut, "collections.UserDict") and not spread
+            change.replace(cut, f"type({text})({piece})" if own else piece)
             text = f"{text}{program.live(cut).members[0][0]}"  # type: ignore[union-attr]
         elif path_of(cut) is None:
             if any(map(program.is_passing, within(cut, ast.Name))):

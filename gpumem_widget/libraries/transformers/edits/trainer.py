@@ -7,8 +7,8 @@ from gpumem_widget.fixes.case import Case
 from gpumem_widget.fixes.cells.edits import Change
 from gpumem_widget.fixes.cells.failing import running_object
 from gpumem_widget.fixes.cells.flow import Flow
-from gpumem_widget.fixes.cells.nodes import Function, names_in
-from gpumem_widget.fixes.cells.origins import given_for, making, runs_at, set_argument
+from gpumem_widget.fixes.cells.nodes import Function, callee, names_in
+from gpumem_widget.fixes.cells.origins import Place, given_for, making, runs_at, set_argument
 from gpumem_widget.fixes.rows.mixing import compares_rows
 from gpumem_widget.fixes.rule import Tier, rule
 from gpumem_widget.fixes.sizes import batch_returns, choose_batch, state_is_large, step_is_large
@@ -18,6 +18,7 @@ from gpumem_widget.model.report import Effect, Remedy
 from gpumem_widget.model.units import size
 
 TRAINER = "transformers.Trainer"
+_ARGUMENTS = "transformers.TrainingArguments"
 
 
 def with_arguments(
@@ -28,15 +29,34 @@ def with_arguments(
     _, made = running_object(program, TRAINER)
     if (given := given_for(program, made, "args", 1)) is None:
         raise Unsure
-    _, arguments = making(program, given.node, given.calls)
+    call, arguments = making(program, given.node, given.calls)
+    if callee(call).startswith("set_"):  # those methods have other names for the arguments
+        raise Unsure
     for name, (new, old) in values.items():
-        set_argument(change, arguments, name, new, old)
+        if later := _assigned_since(program, call, name):
+            change.replace(later, str(new))
+            change.rebuilt += [*runs_at(program, arguments), *runs_at(program, Place(later))]
+        # A Trainer reads its batch's size as it is made.
+        if not later or program.order(later) > program.order(made.node):
+            set_argument(change, arguments, name, new, None if later else old)
     if trainer.training or not lasts(case, trainer):
         change.rebuilt += runs_at(program, made)
     else:  # a new Trainer would lose the log of its training
         change.settled += [*change.edited, *change.rebuilt]
         change.first += [f"{trainer.name}.args.{name} = {new}" for name, (new, _) in values.items()]
     return change
+
+
+def _assigned_since(program: Flow, call: ast.Call, name: str) -> ast.expr | None:
+    """Return what a line has given one of the arguments since a call made them."""
+    lines = (node for node in program.current(name) if isinstance(node, ast.Assign))
+    own = [
+        line.value
+        for line in lines
+        if isinstance(target := line.targets[0], ast.Attribute) and target.attr == name
+        if program.is_a(target.value, _ARGUMENTS) and program.order(line) > program.order(call)
+    ]
+    return max(own, key=program.order, default=None)
 
 
 def lasts(case: Case, trainer: TrainerFacts) -> bool:
