@@ -110,6 +110,8 @@ class Rehearsed:
     """Those of the notes that are about this variant, and not about the step as it was given."""
     least_room: int | None = None
     """`room` on a card so small that cuDNN must do without its workspaces. It may be less."""
+    output: tuple[int, ...] | None = None
+    """The shape of the model's result, if that is one tensor."""
 
 
 @dataclass(frozen=True)

@@ -73,6 +73,8 @@ class Expressions(ABC):
     large_outputs: bool = False
     asked: int = 0
     """The bytes of the failed request, which are taken for a value that has grown unmeasured."""
+    result: Shape = None
+    """The shape of what the failed model gives, where a rehearsal has shown it."""
     bound: dict[str, Part] = field(default_factory=dict)
     seen: list[Part] = field(default_factory=list)
     """Every value that it has worked out, for the largest of them."""
@@ -405,7 +407,8 @@ class Expressions(ABC):
         for read in left_behind(program, module) if cut else ():
             self.bind(read, made(None, cut, kept))
         first = next(iter(parts[0].fields.values()), parts[0]).shape if parts else None
-        shape = result_shape(program, call, module, first)
+        rehearsed = self.result if program.live(call.func) is program.model else None
+        shape = rehearsed or result_shape(program, call, module, first)
         found = made(shape if shape and shape[0] == self.rows else None, cut, kept)
         found = replace(found, large=self.large_outputs and module is program.model)
         return output(program, self.records, call, module, found, first)

@@ -127,6 +127,7 @@ def summarise(tape: Tape, setup: Setup, traits: Traits, kv_cache: int | None) ->
         curve=_curve((instant for at, instant in instants.items() if at in shown), tape.leap),
         kv_cache=kv_cache,
         least_room=least_room,
+        output=next(iter(tape.outputs), None),
         notes=tuple(tape.notes.values()),
         caveats=tuple(text for topic, text in tape.notes.items() if topic == "checkpointing"),
     )

@@ -89,6 +89,8 @@ class Tape:
         """The sides of the square matrices that products made in the forward pass."""
         self.on_output: Callable[[object], None] = lambda _: None
         """Told what each outermost call of a module returns."""
+        self.outputs: list[tuple[int, ...] | None] = []
+        """The shape of what each such call returned, if that was one tensor."""
         self._node_numbers: list[int] = []
         self._node_modules: list[str] = []
 

@@ -32,7 +32,7 @@ from gpumem_widget.fixes.edits.step.joining import joined_as_it_runs, piece_size
 from gpumem_widget.fixes.rehearsals import Outlook
 from gpumem_widget.fixes.rows.analysis import Rows
 from gpumem_widget.fixes.rows.mixing import mixes_rows
-from gpumem_widget.fixes.rows.parts import Shape
+from gpumem_widget.fixes.rows.parts import Part, Shape
 from gpumem_widget.fixes.rows.regions import Region, around
 from gpumem_widget.fixes.rows.writing import write
 from gpumem_widget.fixes.rule import Tier, rule
@@ -41,6 +41,7 @@ from gpumem_widget.fixes.sizes import (
     batch_returns,
     choose_batch,
     smaller,
+    spare_room,
     step_is_large,
 )
 from gpumem_widget.model.errors import Unsure
@@ -134,7 +135,13 @@ def _regions_of(case: Case, calls: list[_Call]) -> list[Region]:
         ):
             continue
         reading = partial(
-            Rows, program, rows, case.facts.all(Record), shapes, case.facts.has(Logits)
+            Rows,
+            program,
+            rows,
+            case.facts.all(Record),
+            shapes,
+            case.facts.has(Logits),
+            result=_result_too_large(case),
         )
         make = partial(around, call, reading, gradient=takes_gradient(case, call))
         for choose in (partial(make, most), partial(on_the_host, case, make)):
@@ -144,6 +151,12 @@ def _regions_of(case: Case, calls: list[_Call]) -> list[Region]:
         if not regions:
             raise Unsure
     return regions
+
+
+def _result_too_large(case: Case) -> Shape:
+    """Return the rehearsed shape of the model's result, if its pieces and their join cannot fit."""
+    shape = case.rehearsals.step.output if case.rehearsals else None
+    return shape if 2 * Part(shape).bytes > spare_room(case) else None
 
 
 def _with_no_lone_row(case: Case, size: int, *rows: int) -> int:

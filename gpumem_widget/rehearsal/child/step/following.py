@@ -39,6 +39,7 @@ def install() -> None:
             tape.stack.pop()
             tape.moved()
         if not tape.stack:
+            tape.outputs.append(tuple(output.shape) if isinstance(output, torch.Tensor) else None)
             tape.on_output(output)
         return output
 
