@@ -148,6 +148,8 @@ class _Uses:
         """Whether a node is a small part of what is on the host, taken again and again."""
         if callee(node) not in _PICKS and not _takes_some_rows(node):
             return False
+        if getattr(self.program.parent(node), "slice", None) is node:
+            return False  # an index works from the host, whatever it is an index of
         owner = node.value if isinstance(node, ast.Subscript) else receiver(node)
         large = (owner and _has_groups(self.program, owner)) or _is_taken_apart(self.program, node)
         return self.program.repeats(node) and not large
@@ -162,6 +164,14 @@ class _Uses:
             and bool(gradient_calls(self.program, [parent]))
         )
 
+    def _places_a_model(self, node: ast.expr) -> bool:
+        """Whether a node is the `X.device` that a model is sent to, which must stay the card."""
+        call = self.program.parent(node)
+        if last_name(node) != "device" or callee(call) != "to":
+            return False
+        model = receiver(call)
+        return self.program.is_sort(model, Sort.MODULE) or callee(model)[:1].isupper()
+
     def returns(self, node: ast.AST) -> bool:
         """Whether a node's value goes back to the card."""
         if not isinstance(node, ast.expr):
@@ -171,6 +181,7 @@ class _Uses:
         given = self._runs_a_model(call) and node in arguments(call)
         return (
             given
+            or self._places_a_model(node)
             or self._changes_the_card(node)
             or bool(self.loop_over(node))
             or self._picks(node)
@@ -193,6 +204,8 @@ class _Uses:
             change.insert_before(
                 loop.body[0], f"{names} = {moved(change)}({whole}, {program.device(loop)})"
             )
+        elif self._places_a_model(node):
+            change.replace(node, program.device(node))
         elif self.returns(node):
             self._to_card(node)
         elif not (
