@@ -346,7 +346,8 @@ class Flow(LiveProgram):
                 n for n in self.ancestors(target) if isinstance(n, Comprehension | ast.Lambda)
             )
             return [n for n in within(outer, ast.Name) if n.id == target.id and self.is_read(n)]
-        if self.owner(target) is self.function(target):
+        deferred = any(isinstance(outer, ast.Lambda) for outer in self.ancestors(target))
+        if self.owner(target) is self.function(target) and not deferred:
             statement, place = self.statement(target), self.order(target)
             beside = header(statement) if isinstance(self.parent(target), ast.NamedExpr) else []
             same = (n for n in within(beside, ast.Name) if n.id == target.id)

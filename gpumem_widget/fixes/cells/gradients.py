@@ -2,11 +2,21 @@
 
 import ast
 import builtins
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from gpumem_widget.fixes.cells.derived import derived
 from gpumem_widget.fixes.cells.flow import Flow
-from gpumem_widget.fixes.cells.nodes import Function, arguments, callee, last_name, receiver, within
+from gpumem_widget.fixes.cells.nodes import (
+    Function,
+    arguments,
+    callee,
+    header,
+    is_load,
+    last_name,
+    names_in,
+    receiver,
+    within,
+)
 from gpumem_widget.fixes.cells.origins import sites
 from gpumem_widget.fixes.cells.source import GRADIENT_CALLS, path_of
 from gpumem_widget.model.notebook import Sort, Value
@@ -25,6 +35,7 @@ _CUTS = (
     "print",
     "size",
 )
+_NEED_A_GRAPH = ("backward", "retain_grad", "register_hook")
 _GRADIENT_OFF = ("no_grad", "inference_mode")
 _ONLY_HOLD = ("torch", "nn", "copy", "deepcopy", *dir(builtins))
 """What is known to take no gradient of a model that it is given."""
@@ -42,14 +53,43 @@ def cuts_graph(node: ast.AST) -> bool:
 def gradient_calls(program: Flow, origins: Iterable[ast.AST]) -> list[ast.AST]:
     """Return where a gradient is taken of something made from these, or where a library may."""
     found: list[ast.AST] = []
-    for node in derived(program, origins, cuts_graph):
+    origins = list(origins)
+    for node in derived(program, [*origins, *_side_results(program, origins)], cuts_graph):
         parent, function = program.parent(node), program.function(node)
         given = isinstance(parent, ast.Call) and node is not parent.func
-        if last_name(node) == "backward" or (given and _takes_one(program, parent)):
+        if last_name(node) in _NEED_A_GRAPH or (given and _takes_one(program, parent)):
             found.append(parent)
         elif isinstance(node, ast.Return) and function and _returns_to_a_library(program, function):
             found.append(node)
-    return list(dict.fromkeys(found))
+    return list(dict.fromkeys(found)) or _asked_for_later(program, origins)
+
+
+def _asked_for_later(program: Flow, code: list[ast.AST]) -> list[ast.AST]:
+    """Return where the failed cell asks for a gradient by an input, and leaves it to the next."""
+    asking = [
+        line
+        for line in program.failed.tree.body
+        for node in within(header(line), ast.Attribute)
+        if _asks_for_a_gradient(program, node) and last_name(node.value) in names_in(code)
+    ]
+    return [*asking] if asking and not program.calls(program.running, *GRADIENT_CALLS) else []
+
+
+def _asks_for_a_gradient(program: Flow, node: ast.Attribute) -> bool:
+    tensor = program.live(node.value)
+    sets = node.attr == "requires_grad_" or (node.attr == "requires_grad" and not is_load(node))
+    return sets and tensor is not None and tensor.needs_grad
+
+
+def _side_results(program: Flow, code: list[ast.AST]) -> Iterator[ast.AST]:
+    """Yield what the models that some code calls leave beside their results: in hooks or layers."""
+    layers = {name for _, module in module_calls(program, code) for name in module.weights.layers}
+    for _, hook in program.hooks if layers else ():
+        given = {parameter.arg for parameter in within(hook.args, ast.arg)} - {"self"}
+        yield from (n for n in within(hook.body, ast.Name) if n.id in given and is_load(n))
+    for forward in program.forwards(sorted(layers)):
+        lines = within(forward.body, ast.Assign)
+        yield from (line.value for line in lines if isinstance(line.targets[0], ast.Attribute))
 
 
 def _takes_one(program: Flow, call: ast.AST) -> bool:

@@ -12,7 +12,7 @@ LOOPS = (ast.For, ast.While, ast.AsyncFor)
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef)
 _COMPREHENSIONS = (ast.ListComp, ast.DictComp, ast.GeneratorExp)
 ADDERS = ("append", "appendleft", "add", "extend", "insert")
-GRADIENT_CALLS = ("backward", "grad", "manual_backward", "jacobian", "hessian")
+GRADIENT_CALLS = ("backward", "grad", "manual_backward", "jacobian", "hessian", "vjp", "hvp")
 MAPPERS = ("map", "apply", "progress_apply", "applymap", "starmap")
 
 

@@ -12,6 +12,7 @@ from gpumem_widget.fixes.cells.gradients import (
     gradient_calls,
     is_off,
     module_calls,
+    serves_training,
 )
 from gpumem_widget.fixes.cells.nodes import argument, arguments, callee, last_name, within
 from gpumem_widget.fixes.cells.origins import sites
@@ -96,7 +97,7 @@ def second_order(program: Flow, call: ast.Call) -> list[ast.Call]:
     return [node for node in calls if program.constant(argument(node, "create_graph"))]
 
 
-def _turned_off(case: Case) -> bool:
+def turned_off(case: Case) -> bool:
     """Whether the user's code had turned gradients off. Backward and an update do so themselves."""
     own = case.activity.phase in (Phase.BACKWARD, Phase.OPTIMIZER_STEP)
     return case.activity.thread.grad_enabled is False and not own
@@ -105,7 +106,7 @@ def _turned_off(case: Case) -> bool:
 def takes_gradient(case: Case, code: ast.AST) -> bool:
     """Whether a backward pass will go through some code."""
     program = case.program
-    if _turned_off(case) and any(
+    if turned_off(case) and any(
         program.contains(s.statement, code)
         or (
             program.function(code) is s.function
@@ -117,7 +118,8 @@ def takes_gradient(case: Case, code: ast.AST) -> bool:
     values = (
         [code] if isinstance(code, ast.expr) else [n for n in [getattr(code, "value", None)] if n]
     )
-    return not is_off(program, code) and bool(gradient_calls(program, values))
+    taken = gradient_calls(program, values) or serves_training(program, program.function(code))
+    return not is_off(program, code) and bool(taken)
 
 
 def records_needlessly(case: Case, code: ast.AST) -> bool:
@@ -127,7 +129,7 @@ def records_needlessly(case: Case, code: ast.AST) -> bool:
     nodes = (n for n in within(whole, ast.expr) if not is_off(program, n))
     inputs = map(program.live, nodes)
     recording = any(v and (v.needs_grad or v.weights.trainable) for v in inputs)
-    return recording and not _turned_off(case) and not is_off(program, code)
+    return recording and not turned_off(case) and not is_off(program, code)
 
 
 def cut(case: Case, region: Region, size: int) -> Change:

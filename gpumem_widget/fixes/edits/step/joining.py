@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from gpumem_widget.fixes.case import Case
 from gpumem_widget.fixes.cells.edits import Change
 from gpumem_widget.fixes.cells.flow import Flow
-from gpumem_widget.fixes.edits.step.cutting import handles_a_cache, takes_gradient
+from gpumem_widget.fixes.edits.step.cutting import handles_a_cache, takes_gradient, turned_off
 from gpumem_widget.fixes.rows.mixing import (
     columns_are_apart,
     layer_code,
@@ -55,8 +55,7 @@ def NAME(model, at_once, axes, *args, **kwargs):
         shares = [{p.size(axis) / n for p, n in zip(parts, sizes)} for axis in range(first.dim())]
         return next((TORCH.cat(parts, a) for a, s in enumerate(shares) if len(s) == 1), first)
 
-    with TORCH.no_grad():
-        return joined([run(slice(end - size, end)) for end, size in zip(ends, sizes)])
+    return joined([run(slice(end - size, end)) for end, size in zip(ends, sizes)])
 '''
 _LEAST_PIECE = 3
 
@@ -89,7 +88,9 @@ def joined_as_it_runs(case: Case, call: ast.Call, rows: int, size: int) -> Chang
         raise Unsure
     if handles_a_cache(program) or left_behind(program, model):
         raise Unsure
-    helper, table = change.helper("in_pieces", _IN_PIECES), str(axes).replace("'", '"')
+    # Where the caller has turned gradients off, another may run the same line to train.
+    definition = _IN_PIECES if turned_off(case) else f"@TORCH.no_grad(){_IN_PIECES}"
+    helper, table = change.helper("in_pieces", definition), str(axes).replace("'", '"')
     change.hand_to(helper, call, program.text(call.func), str(size), table)
     return change
 
