@@ -149,6 +149,19 @@ def _healthy(name):
     return _named(check, f"look_alike_{name}")
 
 
+def late_leak(kernel, out):
+    """It begins when the loop has been steady for long enough to be read at the slowest pace."""
+    cell = """kept = []
+while going():
+    out = train(batch())
+    if time.time() - began > 12:
+        kept.append(out[: WIDE // 4].detach().clone())"""
+    _loop(kernel, cell, "noticed or used() > TOTAL / 2")
+    found = kernel.value("[(notice.holder, taken) for notice, taken in noticed[:1]]")
+    assert [(holder, taken < CUT / 2) for holder, taken in found] == [("kept", True)], found
+    return f"found with {found[0][1] / CUT:.0%} of the card allocated"
+
+
 def near_the_limit(kernel, out):
     # With no gaps between blocks, the step still fits when its peak is 94% of the cap.
     kernel.run("torch._C._accelerator_setAllocatorSettings('expandable_segments:True')")
@@ -191,5 +204,5 @@ BATCHES = [
     [*map(_reference, LOOPS), no_recompile_or_broken_capture, history_and_profiler_in_mid_cell],
     [*map(_peak, LOOPS), near_the_limit],
     [*map(_leak, growth.LEAKS)],
-    [*map(_healthy, growth.HEALTHY)],
+    [*map(_healthy, growth.HEALTHY), late_leak],
 ]
