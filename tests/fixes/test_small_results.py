@@ -1,8 +1,12 @@
 """Pieces keep only their small results, and make nothing large whole on the way."""
 
+import re
+
 import pytest
 import torch
 
+import gpumem
+from gpumem_widget.model.units import MiB
 from tests.support import playing
 
 NOTEBOOK = """\
@@ -51,3 +55,11 @@ def test_the_pieces_fit_and_give_the_same(kernel, kind):
     torch.testing.assert_close(
         kernel.from_the_top(notebook.edited(remedy)), kernel.from_the_top(notebook)
     )
+
+
+def test_a_rehearsed_piece_leaves_room_for_its_largest_tensor_twice(kernel):
+    notebook = playing.read("states_too_large_to_join")
+    kernel.run(*notebook.before)
+    kernel.fail_in(notebook.failing, 220)
+    rows = int(re.search(r"on ([\d,]+) of", gpumem.fix().remedies[0].text)[1].replace(",", ""))
+    assert 220 * MiB / 8 < rows * 2048 * 4 < 220 * MiB * 0.4

@@ -64,3 +64,10 @@ def test_a_function_that_a_profiler_has_stopped_keeps_its_locals():
     finally:
         sys.setprofile(None)
     assert len(kept) == 1
+
+
+def test_a_pile_is_not_judged_by_one_small_item():
+    kept = [torch.ones(3000) for _ in range(20)] + [torch.ones(100)]
+    true = sum(item.nbytes for item in kept)
+    (pile,) = glance({"kept": kept}).values()
+    assert 0.9 * true < pile.bytes < 1.1 * true

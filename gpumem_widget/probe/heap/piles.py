@@ -7,7 +7,7 @@ one holds containers, and a single item of one of them at a time.
 import sys
 import time
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache
 from gc import get_referents
@@ -24,13 +24,15 @@ from gpumem_widget.probe.stack.frames import Entry, is_users, read_locals, threa
 from gpumem_widget.probe.tensors import Tensors, reading
 
 _FEW = 60
+_SAMPLED = 8
+"""Of a container's newest items, since the very newest may be a small batch's."""
 _DEPTH = 3
 _SECONDS = 0.03
 _CACHED_FUNCTION = type(lru_cache(len))
 
 
 class Pile(NamedTuple):
-    """A container of tensors, or one tensor. Its `bytes` are its length times its newest item's."""
+    """A container of tensors, or one tensor. Its `bytes` are estimated from its newest items."""
 
     length: int
     bytes: int
@@ -97,23 +99,34 @@ def _members(value: Any) -> Iterator[tuple[Any, object]]:
 
 
 def _pile(value: Any, tensors: Tensors) -> Pile | None:
-    if tensors.is_tensor(value):
-        length, newest, limit = 1, value, None
+    latest: Iterable[Any]
+    if is_tensor := tensors.is_tensor(value):
+        length, latest, limit = 1, [value], None
     elif is_a(value, dict):
-        length, newest, limit = dict.__len__(value), next(reversed(dict.values(value))), None
+        length, latest, limit = dict.__len__(value), reversed(dict.values(value)), None
     elif type(value) is list or type(value) is deque:
-        length, newest, limit = len(value), value[-1], getattr(value, "maxlen", None)
+        length, latest, limit = len(value), reversed(value), getattr(value, "maxlen", None)
     elif type(value) is _CACHED_FUNCTION:
         *_, limit, length = value.cache_info()
         # The collector's view of it is the only one, and lists its results or a dict of them.
         kept = [v for r in get_referents(value) for v in (_newest(r) if type(r) is dict else [r])]
-        newest = [v for v in kept if type(v) is tuple or tensors.is_tensor(v)][-1]
+        latest = [v for v in kept if type(v) is tuple or tensors.is_tensor(v)][-1:]
     else:
         return None
-    parts = list(islice(_tensors_in(newest, tensors, 2), 20 * _FEW))
-    size = sum(n for part in parts for _, n in tensors.storages(part))
-    graph = any(tensors.flag(p, "requires_grad") and not tensors.flag(p, "is_leaf") for p in parts)
-    return Pile(length, length * size, graph, limit, newest is value) if size else None
+    sizes, graph = list[int](), False
+    with suppress(RuntimeError):  # the program has added an item meanwhile
+        for entry in islice(latest, _SAMPLED):
+            parts = list(islice(_tensors_in(entry, tensors, 2), 20 * _FEW))
+            sizes.append(sum(n for part in parts for _, n in tensors.storages(part)))
+            graph = graph or any(_has_a_graph(part, tensors) for part in parts)
+            if not sizes[0] or len(parts) > _FEW:
+                break
+    size = length * sum(sizes) // max(1, len(sizes))
+    return Pile(length, size, graph, limit, is_tensor) if size else None
+
+
+def _has_a_graph(tensor: object, tensors: Tensors) -> bool:
+    return tensors.flag(tensor, "requires_grad") and not tensors.flag(tensor, "is_leaf")
 
 
 def _newest(table: dict[Any, Any]) -> list[Any]:

@@ -37,6 +37,7 @@ from gpumem_widget.fixes.rows.regions import Region, around
 from gpumem_widget.fixes.rows.writing import write
 from gpumem_widget.fixes.rule import Tier, rule
 from gpumem_widget.fixes.sizes import (
+    MARGIN,
     batch_ratio,
     batch_returns,
     choose_batch,
@@ -159,6 +160,15 @@ def _result_too_large(case: Case) -> Shape:
     return shape if 2 * Part(shape).bytes > spare_room(case) else None
 
 
+def _with_a_segment_to_spare(case: Case, rows: int) -> int:
+    """Return the most rows for which the failed request fits twice.
+
+    What is kept between pieces can land in the segment that one has freed, and split it.
+    """
+    share = MARGIN * spare_room(case) / (2 * (case.failure.requested or 1))
+    return smaller(rows, share) if 0 < share < 1 else rows
+
+
 def _with_no_lone_row(case: Case, size: int, *rows: int) -> int:
     """Return a size near another. For a model that cannot take one row, none may be left over."""
     size = uneven(size, *rows)
@@ -187,6 +197,9 @@ def model_in_pieces(case: Case) -> Iterator[Remedy]:
     ):
         # The request is for every pair of rows, and so falls as the square.
         size, outlook = smaller(main.rows, sqrt(batch_ratio(case))), Outlook(fits=True)
+    elif (most := _with_a_segment_to_spare(case, main.rows)) < size:
+        size, rehearsed = most, case.rehearsed(batch=most, **setup)
+        outlook = rehearsed if rehearsed.basis else outlook
     size = _with_no_lone_row(case, size, main.rows, last_batch(case))
     try:
         regions = _regions_of(case, [main, *(c for c in calls if c is not main and c.rows > size)])
