@@ -60,7 +60,9 @@ def tallies(variables: Mapping[str, object]) -> dict[Key, Tally]:
         container, is_model, is_optimizer, is_own = classes[kind]
         found[key] = Tally(id(value), None, container, container and container.__len__(value))
         if len(key) < _DEPTH and len(pending) < _MOST_VALUES:
-            pending += (((*key, link), member) for link, member in _members(value, is_own))
+            pending += (
+                ((*key, link), member) for link, member in _members(value, is_own, is_model)
+            )
             if is_model and len(key) == 1:
                 pending += islice(_kept_by_layers(key, value), MOST_TALLIED)
             if is_optimizer:
@@ -92,7 +94,7 @@ def _kept_by_layers(key: Key, model: object) -> Iterator[tuple[Key, object]]:
             if link := attribute(name):
                 pending.append(((*path, (link.key, link.item)), child))
         if is_own and path is not key:
-            members = _members(layer, is_own)
+            members = _members(layer, is_own, is_model=True)
             yield from (((*path, link), v) for link, v in members if type(v) in (list, dict))
 
 
@@ -101,7 +103,9 @@ def _is_own(cls: type, is_layer: bool) -> bool:
     return class_module(cls) == "__main__" or (is_layer and bool(file_of(cls)))
 
 
-def _members(value: Any, is_own: bool = False) -> Iterator[tuple[tuple[Any, bool], object]]:
+def _members(
+    value: Any, is_own: bool = False, is_model: bool = False
+) -> Iterator[tuple[tuple[Any, bool], object]]:
     if is_a(value, dict):
         entries = list(islice(dict.items(value), MOST_TALLIED))
         yield from (((k, True), v) for k, v in entries if type(k) is str or type(k) is int)
@@ -109,7 +113,7 @@ def _members(value: Any, is_own: bool = False) -> Iterator[tuple[tuple[Any, bool
         yield from (((index, True), item) for index, item in enumerate(value[:]))
     elif is_own or class_name(type(value)).endswith("Namespace"):
         # A module's private attributes are torch's own tables.
-        hidden = "_" if descends(value, "torch", "Module") else "__"
+        hidden = "_" if is_model else "__"
         for name, member in list(islice(attributes(value), MOST_TALLIED)):
             if name.isidentifier() and not name.startswith(hidden) and name != "training":
                 yield (name, False), member

@@ -38,7 +38,12 @@ def ways_read(program: Flow, read: ast.Name) -> list[Path]:
     return program.paths.get(value.key, []) if value else [Path(read.id)]
 
 
-def is_only_measured(program: Flow, read: ast.Name) -> bool:
+def pinned(program: Flow, code: list[ast.AST]) -> set[str]:
+    """Return the variables that must stay on their device, since no edit reaches a read of them."""
+    return {read.id for read in unseen_reads(program, code) if not _is_only_measured(program, read)}
+
+
+def _is_only_measured(program: Flow, read: ast.Name) -> bool:
     """Whether a read asks for a size, which is the same on any device."""
     use = program.parent(read)
     return callee(use) == "len" or last_name(use) in ("shape", "size")

@@ -187,7 +187,7 @@ def _put_back(program: Flow, start: Start, found: Resets) -> None:
     elif start.length == 0 and now.sort is start.sort:
         line = f"{path}.clear()"
     elif now.sort is Sort.LIST and not start.replaced and (now.length or 0) > (start.length or 0):
-        if not (line := _shortened(program, path, now, start.length or 0) or ""):
+        if not (line := _shortened(program, path, now, start.length or 0)):
             found.left.append(path)
             return
     else:
@@ -198,14 +198,14 @@ def _put_back(program: Flow, start: Start, found: Resets) -> None:
     found.paths.append(path)
 
 
-def _shortened(program: Flow, path: Path, now: Value, length: int) -> str | None:
+def _shortened(program: Flow, path: Path, now: Value, length: int) -> str:
     """Return code that takes a list's or a deque's new items off, if they are all at its end."""
     calls = program.calls(_ran(program), *_REORDERING)
     if now in (program.live(node) for call in calls for node in (receiver(call), *call.args[:1])):
-        return None
+        return ""
     if now.is_a("builtins.list"):
         return f"del {path}[{length}:]"
-    return None if now.length == now.limit else f"while len({path}) > {length}:\n    {path}.pop()"
+    return "" if now.length == now.limit else f"while len({path}) > {length}:\n    {path}.pop()"
 
 
 def _literal(constant: Constant) -> str:

@@ -8,6 +8,7 @@ from gpumem_widget.fixes.case import Case
 from gpumem_widget.fixes.cells.edits import Change
 from gpumem_widget.fixes.cells.flow import Flow
 from gpumem_widget.fixes.cells.gradients import gradient_calls, module_calls
+from gpumem_widget.fixes.cells.indirect import pinned
 from gpumem_widget.fixes.cells.nodes import arguments, callee, is_store, names_in, within
 from gpumem_widget.fixes.cells.origins import sites
 from gpumem_widget.fixes.cells.source import path_of
@@ -15,7 +16,6 @@ from gpumem_widget.fixes.edits.carried import carried_names
 from gpumem_widget.fixes.edits.extent import growth, turns
 from gpumem_widget.fixes.edits.graphs import drop_old_graphs, without_gradient
 from gpumem_widget.fixes.edits.moving import in_place, move, moved, on_card
-from gpumem_widget.fixes.edits.readers import is_read_unseen
 from gpumem_widget.fixes.edits.returning import bring_back
 from gpumem_widget.fixes.edits.stores import (
     UNKNOWN_GROWTH,
@@ -181,7 +181,8 @@ def _stored_less(case: Case, found: list[Pile], *, to_host: bool) -> Change:
     moving = [store for store in chosen if to_host and store.how is not How.TOTAL]
     for store in chosen:
         _store(change, store, store in moving)
-    if not change.splices or is_read_unseen(program, (store.container for store in moving)):
+    names = {store.container.id for store in moving if isinstance(store.container, ast.Name)}
+    if not change.splices or (names and names & pinned(program, program.running_layers)):
         raise Unsure
     bring_back(change, dict.fromkeys(node for store in moving for node in reads(program, store)))
     for pile in found:

@@ -9,7 +9,7 @@ from gpumem_widget.fixes.case import Case
 from gpumem_widget.fixes.cells.edits import Change
 from gpumem_widget.fixes.cells.flow import Flow
 from gpumem_widget.fixes.cells.gradients import gradient_calls
-from gpumem_widget.fixes.cells.indirect import is_only_measured, unseen_reads
+from gpumem_widget.fixes.cells.indirect import pinned
 from gpumem_widget.fixes.edits.moving import (
     each_to_host,
     has_objects,
@@ -139,13 +139,12 @@ def offload_variables(case: Case) -> Iterator[Remedy]:
         ]
     )
     used = program.variables_read(later)
-    # Code that runs unseen cannot be edited to bring back what it reads.
-    pinned = {n.id for n in unseen_reads(program, later) if not is_only_measured(program, n)}
+    staying = pinned(program, later)
     holders = [
         h
         for h in _idle(case)
         if not (h.role_bytes(*STATE_ROLES) and used.intersection(_roots([h])))
-        if pinned.isdisjoint(_roots([h])) and not _feeds_a_gradient(program, later, h)
+        if staying.isdisjoint(_roots([h])) and not _feeds_a_gradient(program, later, h)
         if can_follow(program, later, _roots([h]))
     ]
     finished = [h for h in _finished_optimizers(case, used) if h not in holders]

@@ -4,7 +4,6 @@ import ast
 from collections.abc import Iterable, Iterator
 
 from gpumem_widget.fixes.cells.flow import Flow
-from gpumem_widget.fixes.cells.indirect import is_only_measured, unseen_reads
 from gpumem_widget.fixes.cells.live import LOADER
 from gpumem_widget.fixes.cells.nodes import callee, is_load, is_store, receiver, within
 from gpumem_widget.fixes.cells.source import ADDERS
@@ -50,13 +49,6 @@ def _is_an_item(program: Flow, node: ast.expr, value: Value, keys: set[int]) -> 
     return False
 
 
-def is_read_unseen(program: Flow, containers: Iterable[ast.expr]) -> bool:
-    """Whether a stored function or a method that no text plainly calls reads some variables."""
-    names = {node.id for node in containers if isinstance(node, ast.Name)}
-    unseen = unseen_reads(program, program.running_layers) if names else []
-    return any(read.id in names and not is_only_measured(program, read) for read in unseen)
-
-
 def can_follow(program: Flow, code: list[ast.AST], names: Iterable[str]) -> bool:
     """Whether every use that some code makes of the variables' tensors is there to be edited."""
     values = {name: program.at(Path(name)) for name in names}
@@ -86,8 +78,7 @@ def _mixes(program: Flow, code: list[ast.AST], uses: list[tuple[ast.expr, Value]
     items = (node.value for node in filter(is_store, within(code, ast.Subscript)))
     calls = (receiver(c) for c in within(code, ast.Call) if callee(c) in (*ADDERS, "update"))
     owners = {*items, *calls}
-    filled = {v.key for owner in owners if (v := program.live(owner)) and v.sort in _CONTAINERS}
+    filled = (v for v in map(program.live, owners) if v and v.sort in _CONTAINERS)
+    kept = {part.key for v in filled if on_card(program, v) for _, part in program.inside(v)}
     read = (value for node, value in uses if node not in owners)
-    containers = (program.values[key] for key in filled if on_card(program, program.values[key]))
-    kept = {part.key for one in containers for _, part in program.inside(one)}
     return any(value.key in kept for value in read)

@@ -118,8 +118,9 @@ def takes_gradient(case: Case, code: ast.AST) -> bool:
     values = (
         [code] if isinstance(code, ast.expr) else [n for n in [getattr(code, "value", None)] if n]
     )
-    taken = gradient_calls(program, values) or serves_training(program, program.function(code))
-    return not is_off(program, code) and bool(taken)
+    if is_off(program, code):
+        return False
+    return bool(gradient_calls(program, values)) or serves_training(program, program.function(code))
 
 
 def records_needlessly(case: Case, code: ast.AST) -> bool:

@@ -129,7 +129,7 @@ def _main_call(case: Case, calls: list[_Call]) -> _Call:
 def _regions_of(case: Case, calls: list[_Call]) -> list[Region]:
     """Return the code to cut around the first call, and around each other one that allows it."""
     program, regions = case.program, list[Region]()
-    most = result_room(case)
+    most, result = result_room(case), _result_too_large(case)
     for call, rows, shapes in calls:
         if any(
             program.contains(n, call) or program.contains(call, n) for r in regions for n in r.nodes
@@ -142,7 +142,7 @@ def _regions_of(case: Case, calls: list[_Call]) -> list[Region]:
             case.facts.all(Record),
             shapes,
             case.facts.has(Logits),
-            result=_result_too_large(case),
+            result=result,
         )
         make = partial(around, call, reading, gradient=takes_gradient(case, call))
         for choose in (partial(make, most), partial(on_the_host, case, make)):
