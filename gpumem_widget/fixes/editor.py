@@ -222,8 +222,10 @@ class Editor:
         program, activity = self.program, self.failure.activity
         if paths := self.undone.paths:
             yield f"The code first undoes what the failed run did to {listed(paths)}."
-        if paths := list(dict.fromkeys(self.undone.left)):
-            yield f"Whatever the failed run added to {listed(paths)} stays there."
+        if left := dict.fromkeys([*map(str, self.undone.left), *self.undone.unseen]):
+            yield f"Whatever the failed run added to {listed(left)} stays there."
+        for path in self.undone.advanced:
+            yield f"`{path}` goes on from where the failed run left it."
         name, optimizer = (
             activity.model.name,
             activity.facts.get(OptimizerFacts) or OptimizerFacts(),

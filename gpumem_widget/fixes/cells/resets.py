@@ -6,6 +6,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from math import isfinite
 
+from gpumem_widget.fixes.cells.additions import (
+    added_by,
+    additions,
+    appended_files,
+    functions_with_state,
+)
 from gpumem_widget.fixes.cells.derived import derived
 from gpumem_widget.fixes.cells.flow import Flow
 from gpumem_widget.fixes.cells.hooks import unhooking
@@ -24,12 +30,12 @@ _IDEMPOTENT = (
 _TAKERS = ("pop", "popleft", "popitem")
 _ITERATORS = (
     "builtins.generator", "builtins.enumerate", "builtins.zip", "builtins.map", "builtins.filter",
-    "itertools.islice", "itertools.product", "itertools.chain", "torch._BaseDataLoaderIter",
+    "itertools.islice", "itertools.product", "itertools.chain", "itertools.count",
+    "itertools.cycle", "torch._BaseDataLoaderIter",
 )  # fmt: skip
 _SINKS = (*ADDERS, "put", "write", "writerow", "writerows", "add_batch")
 """Methods by which a library's object takes something in for good."""
 _REORDERING = ("insert", "appendleft", "heappush", "insort", "sort")
-_IN_PLACE = ("add_", "sub_", "mul_", "div_", "index_add_", "scatter_add_", "addmm_")
 
 
 @dataclass
@@ -41,6 +47,10 @@ class Resets:
     paths: list[Path] = field(default_factory=list)
     left: list[Path] = field(default_factory=list)
     """What the failed run may have added to, and no code can put back."""
+    unseen: list[str] = field(default_factory=list)
+    """The same for what is in no variable: a file's lines, or a function's own state."""
+    advanced: list[Path] = field(default_factory=list)
+    """The iterators that the failed run may have taken from, and that cannot start over."""
 
     def cover(self, path: Path) -> bool:
         return any(map(path.within, self.paths))
@@ -53,13 +63,15 @@ def resets(program: Flow, known: Facts) -> Resets:
         raise Unsure
     for path in _used_up(program):
         _define_again(program, path, found)
+    for path in _taken_from(program):
+        if not (found.cover(path) or _defines_again(program, path, found)):
+            found.advanced.append(path)
     _unwrap(program, known.all(Wraps), found)
     for path in _compounded(program):
         _define_again(program, path, found)
     for path in dict.fromkeys(_long_tables(program)):
-        with suppress(Unsure):
-            _define_again(program, path, found)
-        found.left += [path] * (not found.cover(path))
+        if not _defines_again(program, path, found):
+            found.left.append(path)
     _put_all_back(program, found)
     for path in dict.fromkeys(_added_to(program)):
         if _is_a_total(program.at(path)) and not found.cover(path):
@@ -72,12 +84,14 @@ def resets(program: Flow, known: Facts) -> Resets:
         if not (found.cover(path) or _changed_earlier(program, path.root)):
             _define_again(program, path, found)
     found.left += (path for path in _sinks(program) if not found.cover(path))
+    ran = _ran(program)
+    found.unseen += [*functions_with_state(program, ran), *appended_files(program, ran)]
     return found
 
 
 def _long_tables(program: Flow) -> Iterator[Path]:
     """Yield the lists and dicts whose items the run added to, if they have too many to tally."""
-    for added in (node for node in _additions(program) if isinstance(node, ast.Subscript)):
+    for added in (node for node in additions(_ran(program)) if isinstance(node, ast.Subscript)):
         table, path = program.live(added.value), _inherited(program, added.value)
         if path and table and not table.shape and (table.length or 0) > MOST_TALLIED:
             started = (s for s in program.notebook.started or () if s.path == path)
@@ -148,6 +162,13 @@ def _used_up(program: Flow) -> list[Path]:
     return [
         Path(name) for name in sorted((names_in(looped) | (shorter & taken)) & program.inherited)
     ]
+
+
+def _taken_from(program: Flow) -> list[Path]:
+    """Return the earlier cells' iterators that the failed run may have given to `next`."""
+    given = (node for call in program.calls(_ran(program), "next") for node in call.args[:1])
+    names = {n.id for n in given if isinstance(n, ast.Name) and _runs_once(program, n)}
+    return [Path(name) for name in sorted(names & program.inherited)]
 
 
 def _runs_once(program: Flow, name: ast.Name) -> bool:
@@ -243,17 +264,6 @@ def _ran(program: Flow) -> list[ast.AST]:
     return program.reach(s for s in program.failed.tree.body if s.lineno <= reached.lineno)
 
 
-def _target(node: ast.AST) -> ast.expr | None:
-    """Return what a node adds to in place, if it does."""
-    if isinstance(node, ast.Attribute) and node.attr in (*ADDERS, *_IN_PLACE):
-        return node.value
-    return node.target if isinstance(node, ast.AugAssign) else None
-
-
-def _additions(program: Flow) -> Iterator[ast.expr]:
-    return filter(None, map(_target, within(_ran(program), ast.AST)))
-
-
 def _inherited(program: Flow, node: ast.expr) -> Path | None:
     """Return the path that an expression spells, if it starts at an earlier cell's variable."""
     path = path_of(node)
@@ -263,7 +273,7 @@ def _inherited(program: Flow, node: ast.expr) -> Path | None:
 
 def _added_to(program: Flow) -> Iterator[Path]:
     """Yield the earlier cells' variables that the failed run may have added to."""
-    for added in _additions(program):
+    for added in additions(_ran(program)):
         while isinstance(added, ast.Subscript) and program.live(added) is None:
             added = added.value
         yield from filter(None, [_inherited(program, added)])
@@ -276,6 +286,13 @@ def _define_again(program: Flow, path: Path, found: Resets) -> None:
         raise Unsure
     found.definitions.append(program.top(binder))
     found.paths.append(Path(path.root))
+
+
+def _defines_again(program: Flow, path: Path, found: Resets) -> bool:
+    """Define a variable again if that is safe, and return whether it is then put back."""
+    with suppress(Unsure):
+        _define_again(program, path, found)
+    return found.cover(path)
 
 
 def _used(program: Flow) -> Iterator[tuple[Path, Value]]:
@@ -303,8 +320,10 @@ def _changed_earlier(program: Flow, name: str) -> bool:
 
 def _advances(program: Flow, name: ast.AST) -> bool:
     """Whether a use of a name adds to its value or to an item of it, or steps it on."""
+    if isinstance(name, ast.Name) and _runs_once(program, name):
+        return True
     use = next(node for node in program.ancestors(name) if not isinstance(node, ast.Subscript))
-    added = _target(use)
+    added = added_by(use)
     is_stepped = getattr(program.parent(name), "attr", "") in ("step", "update", "fit")
     return is_stepped or (added is not None and program.contains(added, name))
 
