@@ -120,3 +120,10 @@ def test_a_list_that_a_stored_function_reads_gets_no_edit(kernel, monkeypatch):
     parts = dict(PLAIN, make="score = lambda: kept[0] @ w", use="score()")
     _, remedies = fail(kernel, monkeypatch, GROWING, **parts)
     assert "growth.store" not in [remedy.id for remedy in remedies]
+
+
+@pytest.mark.parametrize("read", ["getattr(kept, 'items')", "vars(kept)['items']", "kept.__dict__['items']"])  # fmt: skip
+def test_a_list_that_is_read_by_its_name_gets_no_edit(kernel, monkeypatch, read):
+    parts = dict(PLAIN | LOGGED, make=LOG, use=f"{read}[0] @ w")
+    _, remedies = fail(kernel, monkeypatch, GROWING, **parts)
+    assert "growth.store" not in [remedy.id for remedy in remedies]

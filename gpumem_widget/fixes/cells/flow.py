@@ -18,7 +18,7 @@ from gpumem_widget.fixes.cells.nodes import (
     receiver,
     within,
 )
-from gpumem_widget.fixes.cells.source import ADDERS, GRADIENT_CALLS, MAPPERS
+from gpumem_widget.fixes.cells.source import ADDERS, GRADIENT_CALLS, MAPPERS, path_of
 from gpumem_widget.model.notebook import ITSELF, LayerFile, Notebook, Sort, Value
 
 HOOK_TABLES = {
@@ -39,6 +39,7 @@ class Flow(LiveProgram):
         self._reached: dict[ast.AST, list[Function]] = {}
         self._called: dict[ast.Call, Function | None] = {}
         self._in_files: dict[ast.Call, frozenset[str] | None] = {}
+        self._stored: dict[ast.Call, list[ast.AST]] = {}
         self._methods: dict[str, list[Function]] = {}
         self._files: dict[LayerFile, Flow] = {}
 
@@ -210,8 +211,40 @@ class Flow(LiveProgram):
         return [
             call
             for call in found
-            if callee(call) in names or (gradients and gradients & (self.in_a_file(call) or set()))
+            if callee(call) in names or (gradients and gradients & self.hidden_gradients(call))
         ]
+
+    def hidden_gradients(self, call: ast.Call) -> frozenset[str]:
+        """Return the gradient calls that a call makes in a file or a stored function."""
+        if not (code := self.stored_code(call)):
+            return self.in_a_file(call) or frozenset()
+        own = code[0].name if isinstance(code[0], ast.alias) else last_name(code[0])
+        names = {own, *map(callee, within(code, ast.Call))}.intersection(GRADIENT_CALLS)
+        return frozenset(names.union(self.in_a_file(call) or ()))
+
+    def stored_code(self, call: ast.Call) -> list[ast.AST]:
+        """Return the code behind a call of a second name, a lambda, a closure or a `partial`."""
+        if call not in self._stored:
+            made = self.reach(filter(None, [self._stored_as(call)]))
+            inner = (
+                s for function in made if isinstance(function, Function) for s in function.body
+            )
+            self._stored[call] = self.reach([*made, *inner])
+        return self._stored[call]
+
+    def _stored_as(self, call: ast.Call) -> ast.AST | None:
+        """Return the import or the assigned value that a call's function is from."""
+        if not path_of(call.func) or self.called(call):
+            return None
+        root, target = next(within(call.func, ast.Name)), self.live(call.func)
+        is_code = target and (target.sort is Sort.CODE or target.is_a("functools.partial"))
+        if not is_code and (target or root is not call.func):
+            return None
+        if not isinstance(binder := self.binder(root), ast.Name):
+            return binder if isinstance(binder, ast.alias) and root is call.func else None
+        value = getattr(self.statement(binder), "value", None)
+        # A call that is yet to run may train a model, which is not then behind the model's calls.
+        return value if target or not isinstance(value, ast.Call) else None
 
     def in_a_file(self, call: ast.Call) -> frozenset[str] | None:
         """If a call runs a file of the user's, return the gradient calls that it may make."""

@@ -53,15 +53,24 @@ def cuts_graph(node: ast.AST) -> bool:
 def gradient_calls(program: Flow, origins: Iterable[ast.AST]) -> list[ast.AST]:
     """Return where a gradient is taken of something made from these, or where a library may."""
     found: list[ast.AST] = []
-    origins = list(origins)
+    origins, readers = list(origins), _stored_readers(program)
     for node in derived(program, [*origins, *_side_results(program, origins)], cuts_graph):
         parent, function = program.parent(node), program.function(node)
         given = isinstance(parent, ast.Call) and node is not parent.func
         if last_name(node) in _NEED_A_GRAPH or (given and _takes_one(program, parent)):
             found.append(parent)
+        elif readers and isinstance(parent, ast.Assign | ast.AugAssign):
+            found += (call for call, read in readers.items() if read & program.bound_by(parent))
         elif isinstance(node, ast.Return) and function and _returns_to_a_library(program, function):
             found.append(node)
     return list(dict.fromkeys(found)) or _asked_for_later(program, origins)
+
+
+def _stored_readers(program: Flow) -> dict[ast.Call, set[str]]:
+    """Return the calls of stored functions that take a gradient, with the variables they read."""
+    calls = (c for c in within(program.running, ast.Call) if program.stored_code(c))
+    taking = filter(program.hidden_gradients, calls)
+    return {call: program.variables_read(program.stored_code(call)) for call in taking}
 
 
 def _asked_for_later(program: Flow, code: list[ast.AST]) -> list[ast.AST]:
@@ -93,8 +102,8 @@ def _side_results(program: Flow, code: list[ast.AST]) -> Iterator[ast.AST]:
 
 
 def _takes_one(program: Flow, call: ast.AST) -> bool:
-    in_a_file = isinstance(call, ast.Call) and program.in_a_file(call)
-    return callee(call) in GRADIENT_CALLS or bool(in_a_file)
+    hidden = isinstance(call, ast.Call) and program.hidden_gradients(call)
+    return callee(call) in GRADIENT_CALLS or bool(hidden)
 
 
 def hands_over_a_model(program: Flow, call: ast.Call) -> bool:

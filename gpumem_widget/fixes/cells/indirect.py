@@ -49,6 +49,22 @@ def _is_only_measured(program: Flow, read: ast.Name) -> bool:
     return callee(use) == "len" or last_name(use) in ("shape", "size")
 
 
+def is_read_by_name(program: Flow, code: list[ast.AST], attribute: ast.Attribute) -> bool:
+    """Whether some code may read an attribute through `getattr`, `vars` or `__dict__`."""
+    holder = program.live(attribute.value)
+    for node in within(code if holder else [], ast.expr):
+        match node:
+            case ast.Call(ast.Name("getattr"), [owner, name, *_]):
+                reads = program.constant(name) in (None, attribute.attr)
+            case ast.Call(ast.Name("vars"), [owner]) | ast.Attribute(owner, "__dict__"):
+                reads = True
+            case _:
+                continue
+        if reads and program.live(owner) is holder:
+            return True
+    return False
+
+
 def _brought(program: Flow, name: str) -> Iterator[ast.AST]:
     """Yield the bodies of the user's functions that a variable keeps, or has as methods."""
     value, binder = program.at(Path(name)), program.inherited_from(name)

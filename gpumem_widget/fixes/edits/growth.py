@@ -8,7 +8,7 @@ from gpumem_widget.fixes.case import Case
 from gpumem_widget.fixes.cells.edits import Change
 from gpumem_widget.fixes.cells.flow import Flow
 from gpumem_widget.fixes.cells.gradients import gradient_calls, module_calls
-from gpumem_widget.fixes.cells.indirect import pinned
+from gpumem_widget.fixes.cells.indirect import is_read_by_name, pinned
 from gpumem_widget.fixes.cells.nodes import arguments, callee, is_store, names_in, within
 from gpumem_widget.fixes.cells.origins import sites
 from gpumem_widget.fixes.cells.source import path_of
@@ -169,6 +169,14 @@ def _is_a_models_own(program: Flow, store: Store) -> bool:
     return any(step.frame.in_model and step.function is owner for step in program.steps)
 
 
+def _must_stay(program: Flow, container: ast.expr) -> bool:
+    """Whether a container is read in a way that no edit can follow."""
+    code = program.running_layers
+    if isinstance(container, ast.Attribute):
+        return is_read_by_name(program, code, container)
+    return isinstance(container, ast.Name) and container.id in pinned(program, code)
+
+
 def _stored_less(case: Case, found: list[Pile], *, to_host: bool) -> Change:
     program, change = case.program, case.editing.change()
     # Whatever else the same lines store may share the graphs, or be compared with the values later.
@@ -181,8 +189,7 @@ def _stored_less(case: Case, found: list[Pile], *, to_host: bool) -> Change:
     moving = [store for store in chosen if to_host and store.how is not How.TOTAL]
     for store in chosen:
         _store(change, store, store in moving)
-    names = {store.container.id for store in moving if isinstance(store.container, ast.Name)}
-    if not change.splices or (names and names & pinned(program, program.running_layers)):
+    if not change.splices or any(_must_stay(program, store.container) for store in moving):
         raise Unsure
     bring_back(change, dict.fromkeys(node for store in moving for node in reads(program, store)))
     for pile in found:

@@ -40,7 +40,7 @@ def accumulate(case: Case, loop: ast.For, rows: int, batches: int) -> tuple[Chan
     backwards = program.calls(loop.body, "backward")
     if len(backwards) != 1 or program.statement(backwards[0]) not in loop.body:
         raise Unsure
-    if program.in_a_file(backwards[0]) or any(
+    if program.hidden_gradients(backwards[0]) or any(
         isinstance(s, ast.Break | ast.Continue | ast.Return) for s in within(loop.body, ast.stmt)
     ):
         raise Unsure

@@ -313,7 +313,7 @@ def smaller_batches(case: Case) -> Iterator[Remedy]:
 
 def _makes_updates(program: Flow, loop: ast.For) -> bool:
     """Whether a loop trains, itself or through a file's function that is given the weights."""
-    taking = (c for c in program.calls(loop.body, *GRADIENT_CALLS) if program.in_a_file(c))
+    taking = (c for c in program.calls(loop.body, *GRADIENT_CALLS) if program.hidden_gradients(c))
     given = (node for call in taking for node in arguments(call))
     by_a_file = any(program.is_sort(node, Sort.MODULE) for node in given)
     return by_a_file or bool(program.calls(loop.body, "backward"))
