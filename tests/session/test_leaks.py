@@ -36,7 +36,9 @@ def test_a_leak_in_a_loop_is_named_with_its_line_before_half_the_card_is_gone(
 
     def going():
         seen[:] = current().watch.notices(0)
-        return not seen and not half_gone(card) and time.monotonic() < deadline
+        # A holder that grows once an epoch may be named only after the notice first appears.
+        named = any(getattr(leak, "holder", None) == expected.holder for leak in seen)
+        return not named and not half_gone(card) and time.monotonic() < deadline
 
     loops["going"] = going
     run(expected.cell)
