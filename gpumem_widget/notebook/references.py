@@ -31,7 +31,10 @@ class ShellReferences:
     def end(self, result: Any) -> None:
         """Note how far a cell that raised had come."""
         number, error = result.execution_count, result.error_in_exec
-        if number is None or not result.info.store_history or result.success:
+        if number is None or not result.info.store_history:
+            return
+        if result.success:
+            self._stopped.pop(number, None)  # a shell that is reset counts from 1 again
             return
         lines = walk_tb(error.__traceback__) if error else ()
         own = (n for frame, n in lines if self.cell_of(frame.f_code.co_filename) == number)

@@ -159,3 +159,13 @@ def test_a_batch_is_traced_through_unpacked_options(kernel, setting, others, edi
     finish(kernel, report.remedies[0])
     ((_, after),) = batch_edits(report)
     assert edited.format(kernel.shell.user_ns["loader"].batch_size) in after
+
+
+def test_a_failure_is_forgotten_when_a_reset_gives_its_number_to_another_cell(kernel):
+    kernel.restart()
+    for _ in range(8):
+        kernel.attempt("1 / 0")
+    kernel.restart()
+    remedy = fail(kernel, "BATCH = 1000", LOADER).remedies[0]
+    assert remedy.id == "batch.loop"
+    finish(kernel, remedy)
