@@ -222,6 +222,13 @@ class Flow(LiveProgram):
         names = {own, *map(callee, within(code, ast.Call))}.intersection(GRADIENT_CALLS)
         return frozenset(names.union(self.in_a_file(call) or ()))
 
+    @cached_property
+    def stored_gradient_calls(self) -> dict[ast.Call, set[str]]:
+        """The running calls of stored functions that take a gradient, with what each reads."""
+        calls = filter(self.stored_code, within(self.running, ast.Call))
+        taking = filter(self.hidden_gradients, calls)
+        return {call: self.variables_read(self.stored_code(call)) for call in taking}
+
     def stored_code(self, call: ast.Call) -> list[ast.AST]:
         """Return the code behind a call of a second name, a lambda, a closure or a `partial`."""
         if call not in self._stored:

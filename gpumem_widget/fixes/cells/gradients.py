@@ -53,7 +53,7 @@ def cuts_graph(node: ast.AST) -> bool:
 def gradient_calls(program: Flow, origins: Iterable[ast.AST]) -> list[ast.AST]:
     """Return where a gradient is taken of something made from these, or where a library may."""
     found: list[ast.AST] = []
-    origins, readers = list(origins), _stored_readers(program)
+    origins, readers = list(origins), program.stored_gradient_calls
     for node in derived(program, [*origins, *_side_results(program, origins)], cuts_graph):
         parent, function = program.parent(node), program.function(node)
         given = isinstance(parent, ast.Call) and node is not parent.func
@@ -64,13 +64,6 @@ def gradient_calls(program: Flow, origins: Iterable[ast.AST]) -> list[ast.AST]:
         elif isinstance(node, ast.Return) and function and _returns_to_a_library(program, function):
             found.append(node)
     return list(dict.fromkeys(found)) or _asked_for_later(program, origins)
-
-
-def _stored_readers(program: Flow) -> dict[ast.Call, set[str]]:
-    """Return the calls of stored functions that take a gradient, with the variables they read."""
-    calls = (c for c in within(program.running, ast.Call) if program.stored_code(c))
-    taking = filter(program.hidden_gradients, calls)
-    return {call: program.variables_read(program.stored_code(call)) for call in taking}
 
 
 def _asked_for_later(program: Flow, code: list[ast.AST]) -> list[ast.AST]:

@@ -169,12 +169,13 @@ def _is_a_models_own(program: Flow, store: Store) -> bool:
     return any(step.frame.in_model and step.function is owner for step in program.steps)
 
 
-def _must_stay(program: Flow, container: ast.expr) -> bool:
-    """Whether a container is read in a way that no edit can follow."""
-    code = program.running_layers
-    if isinstance(container, ast.Attribute):
-        return is_read_by_name(program, code, container)
-    return isinstance(container, ast.Name) and container.id in pinned(program, code)
+def _must_stay(program: Flow, containers: list[ast.expr]) -> bool:
+    """Whether one of some containers is read in a way that no edit can follow."""
+    names = {node.id for node in containers if isinstance(node, ast.Name)}
+    attributes = (node for node in containers if isinstance(node, ast.Attribute))
+    if names and names & pinned(program, program.running_layers):
+        return True
+    return any(is_read_by_name(program, program.running_layers, node) for node in attributes)
 
 
 def _stored_less(case: Case, found: list[Pile], *, to_host: bool) -> Change:
@@ -189,7 +190,7 @@ def _stored_less(case: Case, found: list[Pile], *, to_host: bool) -> Change:
     moving = [store for store in chosen if to_host and store.how is not How.TOTAL]
     for store in chosen:
         _store(change, store, store in moving)
-    if not change.splices or any(_must_stay(program, store.container) for store in moving):
+    if not change.splices or _must_stay(program, [store.container for store in moving]):
         raise Unsure
     bring_back(change, dict.fromkeys(node for store in moving for node in reads(program, store)))
     for pile in found:
